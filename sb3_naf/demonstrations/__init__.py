@@ -1,0 +1,7 @@
+"""Getting demonstrations in and out."""
+
+from sb3_naf.demonstrations.dataset import Demonstrations
+from sb3_naf.demonstrations.loading import load_demonstrations
+from sb3_naf.demonstrations.recording import record_demonstrations
+
+__all__ = ["Demonstrations", "load_demonstrations", "record_demonstrations"]

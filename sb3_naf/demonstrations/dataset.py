@@ -1,0 +1,168 @@
+"""The one validated form that demonstrations take."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_naf.demonstrations import arrays
+from sb3_naf.demonstrations.arrays import Locator, Observations
+from sb3_naf.demonstrations.episodes import locator
+
+REWARD_SPACE = spaces.Box(-np.inf, np.inf, shape=(), dtype=np.float32)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Demonstrations:
+    """
+    Whole episodes in the environment's units, never normalised, checked against its spaces.
+
+    Arrays that already have the right dtype are shared with the caller, not copied, and are read-only from here.
+
+    :param observation_space: The space of the observations
+    :param action_space: The space of the actions
+    :param states: Each episode's T + 1 observations, one episode after another; a dict of arrays for a Dict space
+    :param actions: One action per transition
+    :param rewards: One reward per transition, kept as float32
+    :param terminated: Set on the last transition of an episode that reached a terminal state
+    :param truncated: Set on the last transition of every other episode: a time limit, or left unfinished
+    """
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    states: Observations
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    #: For each transition, the row of ``states`` it starts in. It ends in the row after.
+    state_index: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        arrays.check_supported(self.observation_space, self.action_space)
+        self._check_ends()
+        n_steps, lengths = len(self.terminated), self.episode_lengths
+        self._set("state_index", np.arange(n_steps, dtype=np.int64) + np.repeat(np.arange(len(lengths)), lengths))
+
+        at_step, at_state = locator("Demonstrations", lengths), locator("Demonstrations", lengths + 1)
+        self._set("actions", _checked(self.actions, self.action_space, n_steps, "action", at_step))
+        self._set("rewards", _checked(self.rewards, REWARD_SPACE, n_steps, "reward", at_step))
+        low, high = arrays.bounds(self.action_space)
+        outside = (self.actions < low) | (self.actions > high)
+        arrays.refuse(outside, self.actions, "action", at_step, f"outside {self.action_space}.")
+
+        given = arrays.matching_parts(self.states, self.observation_space, "Demonstrations")
+        states = {
+            key: _checked(given[key], space, n_steps + len(lengths), arrays.label(key), at_state)
+            for key, space in arrays.parts(self.observation_space).items()
+        }
+        self._set("states", arrays.joined(states))
+
+    def _set(self, name: str, value: Observations) -> None:
+        views = {key: array.view() for key, array in arrays.parts(value).items()}
+        for view in views.values():
+            view.flags.writeable = False
+        object.__setattr__(self, name, arrays.joined(views))
+
+    def _check_ends(self) -> None:
+        terminated, truncated = np.asarray(self.terminated), np.asarray(self.truncated)
+        if terminated.ndim != 1 or terminated.shape != truncated.shape or not terminated.size:
+            raise ValueError(
+                "Demonstrations need at least one transition, and one terminated and one truncated flag for each; "
+                f"the flags have shapes {terminated.shape} and {truncated.shape}."
+            )
+        for name, flags in (("terminated", terminated), ("truncated", truncated)):
+            self._set(name, arrays.converted(flags, spaces.Discrete(2), name, "Transition {}".format).astype(bool))
+        if (both := self.terminated & self.truncated).any():
+            raise ValueError(f"Transition {both.argmax()} is both terminated and truncated. Set only terminated.")
+        if not (self.terminated[-1] or self.truncated[-1]):
+            raise ValueError("The last transition ends no episode. Mark an unfinished episode as truncated.")
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __repr__(self) -> str:
+        return f"<Demonstrations: {self.n_episodes:,} episodes, {len(self):,} transitions>"
+
+    @property
+    def observations(self) -> Observations:
+        """The observation that each transition starts from, as a new array."""
+        return arrays.take(self.states, self.state_index)
+
+    @property
+    def next_observations(self) -> Observations:
+        """The observation that each transition leads to, as a new array."""
+        return arrays.take(self.states, self.state_index + 1)
+
+    @property
+    def n_episodes(self) -> int:
+        """The number of episodes."""
+        return int(np.count_nonzero(self.terminated | self.truncated))
+
+    @property
+    def episode_lengths(self) -> np.ndarray:
+        """The number of transitions in each episode."""
+        return np.diff(np.flatnonzero(self.terminated | self.truncated), prepend=-1)
+
+    @property
+    def episode_returns(self) -> np.ndarray:
+        """The undiscounted sum of each episode's rewards."""
+        lengths = self.episode_lengths
+        return np.add.reduceat(self.rewards, np.cumsum(lengths) - lengths, dtype=np.float64)
+
+    def fitted_to(self, observation_space: spaces.Space, action_space: spaces.Space) -> "Demonstrations":
+        """
+        These demonstrations as a model with the given spaces sees them. Images change channel order without a copy.
+
+        Frames are not stacked, because the spaces alone do not tell a stack from another sensor:
+        ``load_demonstrations(demonstrations, env)`` does that.
+
+        :param observation_space: The model's observation space
+        :param action_space: The model's action space
+        :return: Demonstrations with these spaces
+        """
+        if observation_space == self.observation_space and action_space == self.action_space:
+            return self
+        arrays.check_supported(observation_space, action_space)
+        if arrays.signature(action_space) != arrays.signature(self.action_space):
+            raise ValueError(
+                f"The demonstrations' actions are in {self.action_space}, the model's in {action_space}. "
+                "Load them with the environment that the model uses."
+            )
+        states = arrays.matching_parts(self.states, observation_space, "Demonstrations")
+        for key, space in arrays.parts(observation_space).items():
+            view = arrays.arranged(states[key], space.shape, image=states[key].dtype == np.uint8)
+            if view is None:
+                raise ValueError(
+                    f"The demonstrations' {arrays.label(key)} has shape {states[key].shape[1:]}, the model's has "
+                    f"{space.shape}. If the model sees stacked frames, pass its wrapped environment to "
+                    "load_demonstrations(demonstrations, env), which stacks them the same way."
+                )
+            states[key] = view
+        return replace(
+            self, observation_space=observation_space, action_space=action_space, states=arrays.joined(states)
+        )
+
+    def save(self, path: str | os.PathLike) -> None:
+        """
+        Write a dataset folder that ``load_demonstrations`` and imitation's ``serialize.load`` read.
+
+        The folder appears complete or not at all, and nothing is ever overwritten.
+
+        :param path: A folder that does not exist yet, or is empty
+        """
+        from sb3_naf.demonstrations.saving import save
+
+        save(self, path)
+
+
+def _checked(values: Any, space: spaces.Space, n_rows: int, what: str, where: Locator) -> np.ndarray:
+    array = np.atleast_1d(values)
+    if len(array) != n_rows:
+        raise ValueError(
+            f"Demonstrations: expected {n_rows} rows of {what}, found {len(array)}. "
+            "An episode of T transitions has T actions, T rewards and T + 1 observations."
+        )
+    return arrays.converted(arrays.shaped(array, space, what, where), space, what, where)
