@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import psutil
 from gymnasium import spaces
+from tqdm import tqdm
 
 Observations = np.ndarray | dict[str, np.ndarray]
 #: Turns a row number into words for an error message, such as "log.csv: episode 3, step 7".
@@ -15,6 +16,7 @@ Locator = Callable[[int], str]
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 CHUNK_BYTES = 2**24
+PROGRESS_DELAY_SECONDS = 2.0
 CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -66,6 +68,11 @@ def chunks(n_rows: int, bytes_per_row: int) -> Iterator[slice]:
     """Slices that cover the rows, each small enough that a temporary copy of it does not matter."""
     size = max(1, CHUNK_BYTES // max(1, bytes_per_row))
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def progress_bar(total: int, title: str) -> tqdm:
+    """A bar that shows only once the work has taken a while."""
+    return tqdm(total=total, desc=title, delay=PROGRESS_DELAY_SECONDS, leave=False)
 
 
 def check_memory(n_bytes: int, name: str) -> None:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from tqdm import tqdm
 
 from sb3_naf.demonstrations import arrays
-from sb3_naf.demonstrations.arrays import Locator, Observations
+from sb3_naf.demonstrations.arrays import Observations
 from sb3_naf.demonstrations.dataset import REWARD_SPACE, Demonstrations
 from sb3_naf.demonstrations.environment import Environment
 from sb3_naf.demonstrations.episodes import Episodes, locator
@@ -17,7 +17,6 @@ RewardFn = Callable[[Any, np.ndarray, Any, np.ndarray], Any]
 
 #: Actions this far outside the bounds, as a share of the range, are rounding in the file and are clipped.
 ROUNDING = 1e-3
-PROGRESS_DELAY_SECONDS = 2.0
 
 
 def assemble(
@@ -35,7 +34,7 @@ def assemble(
     states = arrays.joined({key: np.empty((sum(sizes), *part.shape), part.dtype) for key, part in by_key.items()})
 
     rewards, start = [], 0
-    with tqdm(total=sum(sizes), desc="Loading demonstrations", unit="obs", delay=PROGRESS_DELAY_SECONDS) as progress:
+    with arrays.progress_bar(sum(sizes), "Loading demonstrations") as progress:
         for source, source_actions, size in zip(sources, actions, sizes, strict=True):
             target = arrays.take(states, slice(start, start + size))
             _copy_states(source, env, target, progress)

@@ -1,6 +1,7 @@
 """What a reader hands to the loader, and how the end of each episode is decided."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -49,6 +50,15 @@ def locator(name: str, rows_per_episode: np.ndarray, place: Place | None = None)
         return f"{name}: {place(episode, step) if place else f'episode {episode}, step {step}'}"
 
     return where
+
+
+@contextmanager
+def damaged(path: Any, *errors: type[Exception]) -> Iterator[None]:
+    """Reports a library's errors as damage to a file."""
+    try:
+        yield
+    except errors as error:
+        raise ValueError(f"{path} is cut short, damaged or missing ({error}). Copy or save it again.") from error
 
 
 class End(IntEnum):

@@ -1,27 +1,31 @@
 """``load_demonstrations``: picks the reader for each source."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium as gym
+import pyarrow as pa
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_naf.demonstrations import arrays
 from sb3_naf.demonstrations.assembly import RewardFn, assemble
 from sb3_naf.demonstrations.dataset import Demonstrations
-from sb3_naf.demonstrations.environment import describe
+from sb3_naf.demonstrations.environment import Environment, describe
 from sb3_naf.demonstrations.episodes import EndRule, Episodes
-from sb3_naf.demonstrations.readers import d4rl, imitation_folder, imitation_objects, npz
+from sb3_naf.demonstrations.readers import d4rl, imitation_folder, imitation_objects, log, minari, npz, tables
 
 
 def load_demonstrations(
     source: Any,
     env: str | gym.Env | VecEnv,
     *,
+    columns: Mapping[str, Any] | None = None,
     reward_fn: RewardFn | None = None,
     episode_end: Literal["terminated", "truncated"] | None = None,
     max_episode_steps: int | None = None,
@@ -31,10 +35,12 @@ def load_demonstrations(
     """
     Read demonstrations, check them against an environment, and lay them out as it would show them.
 
-    :param source: A path (a dataset folder of imitation's or Minari's, an ``.npz`` file, a CSV or Parquet log), a
-        local Minari id, imitation's trajectories or transitions, a Minari dataset, a mapping with D4RL's names,
-        ``Demonstrations``, or a list of any of these
+    :param source: A path (a dataset folder of imitation's or Minari's, an ``.npz`` or HDF5 file, a CSV or Parquet
+        log), a local Minari id, imitation's trajectories or transitions, a Minari dataset, a mapping with D4RL's
+        names, a data frame, ``Demonstrations``, or a list of any of these
     :param env: An id, an Env or a VecEnv. It is neither reset nor stepped.
+    :param columns: A log's own column names, such as ``{"obs": ["angle", "speed"], "action": "torque"}``. The other
+        keys are reward, next_obs, episode, step, terminated, truncated and done; None ignores a default column.
     :param reward_fn: For sources without rewards: ``reward_fn(observations, actions, next_observations, terminated)``
         takes arrays with one row per transition and returns one reward per row
     :param episode_end: How the episodes ended whose end is neither marked in the data nor at the step limit
@@ -50,7 +56,7 @@ def load_demonstrations(
         raise ValueError(f"max_episode_steps must be at least 1, not {max_episode_steps}.")
     environment = describe(env)
     rule = EndRule(max_episode_steps or environment.step_limit, max_episode_steps is not None, episode_end)
-    sources = list(_read(source, "source", rule))
+    sources = list(_Reader(environment, rule, columns or {}).read(source, "source"))
     if reward_fn is not None and all(episodes.rewards is not None for episodes in sources):
         warnings.warn("reward_fn is not used: the demonstrations have rewards of their own.", stacklevel=2)
 
@@ -62,39 +68,96 @@ def load_demonstrations(
     return assemble(sources, environment, reward_fn, clip_actions, check_spaces)
 
 
-def _read(source: Any, name: str, rule: EndRule) -> Iterator[Episodes]:
-    if isinstance(source, str | os.PathLike):
-        yield _read_path(Path(source).expanduser(), rule)
-    elif isinstance(source, Demonstrations):
-        yield _read_demonstrations(source, name)
-    elif isinstance(source, Mapping):
-        yield d4rl.read_mapping(source, name, rule)
-    elif _is_trajectory(source):
-        yield imitation_objects.read_trajectories([source], name, rule)
-    elif hasattr(source, "acts"):
-        yield imitation_objects.read_transitions(source, name, rule)
-    elif hasattr(source, "dataset") and hasattr(source.dataset, "with_format"):  # from imitation's serialize.load
-        yield imitation_folder.read_batches(source.dataset.with_format("arrow")[:].to_batches, name, rule)
-    elif isinstance(source, Sequence) and not isinstance(source, bytes):
-        if not source:
+@dataclass
+class _Reader:
+    env: Environment
+    rule: EndRule
+    columns: Mapping[str, Any]
+
+    def read(self, source: Any, name: str) -> Iterator[Episodes]:
+        if isinstance(source, str | os.PathLike):
+            yield self._read_path(source)
+        elif isinstance(source, Demonstrations):
+            yield _read_demonstrations(source, name)
+        elif isinstance(source, Mapping):
+            yield d4rl.read_mapping(source, name, self.rule)
+        elif hasattr(source, "__arrow_c_stream__"):  # a pandas, Polars or Arrow table
+            yield log.read_log(tables.ArrowTable(pa.table(source), name), self.env, self.rule, self.columns)
+        elif _episode_kind(source):
+            yield from self._read_list([source], name)
+        elif hasattr(source, "acts"):
+            yield imitation_objects.read_transitions(source, name, self.rule)
+        elif hasattr(source, "iterate_episodes"):
+            yield minari.read_dataset(source, name, self.env, self.rule)
+        elif hasattr(getattr(source, "dataset", None), "with_format"):  # from imitation's serialize.load
+            yield imitation_folder.read_batches(source.dataset.with_format("arrow")[:].to_batches, name, self.rule)
+        elif isinstance(source, Sequence) and not isinstance(source, bytes):
+            yield from self._read_list(source, name)
+        else:
+            raise TypeError(
+                f"{name}: cannot read demonstrations from a {type(source).__name__}. Pass a path, imitation's "
+                "trajectories or transitions, a Minari dataset, a mapping with D4RL's names, or a list of these."
+            )
+
+    def _read_list(self, sources: Sequence[Any], name: str) -> Iterator[Episodes]:
+        if not sources:
             raise ValueError(f"{name}: the list of demonstrations is empty.")
-        for are_trajectories, group in groupby(enumerate(source), lambda pair: _is_trajectory(pair[1])):
+        for kind, group in groupby(enumerate(sources), lambda pair: _episode_kind(pair[1])):
             numbers, items = zip(*group, strict=True)
-            if are_trajectories:
-                part = name if len(items) == len(source) else f"{name}[{numbers[0]}:{numbers[-1] + 1}]"
-                yield imitation_objects.read_trajectories(items, part, rule)
+            part = name if len(items) == len(sources) else f"{name}[{numbers[0]}:{numbers[-1] + 1}]"
+            if kind == "imitation":
+                yield imitation_objects.read_trajectories(items, part, self.rule)
+            elif kind == "minari":
+                yield minari.read_episodes(items.__iter__, len(items), part, self.rule)
             else:
                 for number, item in zip(numbers, items, strict=True):
-                    yield from _read(item, f"{name}[{number}]", rule)
-    else:
-        raise TypeError(
-            f"{name}: cannot read demonstrations from a {type(source).__name__}. Pass a path, imitation's trajectories "
-            "or transitions, a Minari dataset, a mapping with D4RL's names, or a list of these."
+                    yield from self.read(item, f"{name}[{number}]")
+
+    def _read_path(self, source: str | os.PathLike) -> Episodes:
+        path = Path(source).expanduser()
+        if not path.exists():
+            if isinstance(source, str) and re.fullmatch(r"\w[\w/-]*-v\d+", source):
+                return minari.read_folder(minari.find_dataset(source), self.env, self.rule)
+            raise FileNotFoundError(f"{source}: there is no such file or folder.")
+        if path.is_dir():
+            if (path / "state.json").is_file():
+                return imitation_folder.read_folder(path, self.rule)
+            for folder in (path / "data", path):
+                if (folder / "metadata.json").is_file():
+                    return minari.read_folder(folder, self.env, self.rule)
+            raise ValueError(
+                f"{path}: this folder has neither imitation's state.json nor Minari's data/metadata.json. "
+                "To read the files in it, pass a list of them."
+            )
+        match path.suffix.lower():
+            case ".csv" | ".tsv" | ".txt" | ".log":
+                with tables.open_csv(path) as table:
+                    return log.read_log(table, self.env, self.rule, self.columns)
+            case ".parquet" | ".pq":
+                return log.read_log(tables.open_parquet(path), self.env, self.rule, self.columns)
+            case ".npz":
+                return npz.read_npz(path, self.rule)
+            case ".hdf5" | ".h5":
+                return d4rl.read_hdf5(path, self.rule)
+            case ".pkl" | ".pickle":
+                raise ValueError(
+                    f"{path}: pickles are not read, because that runs the code in them. If you trust it, convert it: "
+                    'python -c "from imitation.data import serialize as s; '
+                    f"s.save('converted', s.load({str(path)!r}))\""
+                )
+        raise ValueError(
+            f"{path}: unknown kind of file. Demonstrations are dataset folders, or end in .csv, .tsv, .parquet, .npz "
+            "or .hdf5. Save a spreadsheet as CSV. Pickles are never read."
         )
 
 
-def _is_trajectory(item: Any) -> bool:
-    return hasattr(item, "acts") and hasattr(item, "terminal")
+def _episode_kind(item: Any) -> str | None:
+    """Whose class it is, if the item is a single episode."""
+    if hasattr(item, "__arrow_c_stream__"):  # pandas shows columns as attributes
+        return None
+    if hasattr(item, "acts") and hasattr(item, "terminal"):
+        return "imitation"
+    return "minari" if hasattr(item, "terminations") else None
 
 
 def _read_demonstrations(demos: Demonstrations, name: str) -> Episodes:
@@ -103,13 +166,3 @@ def _read_demonstrations(demos: Demonstrations, name: str) -> Episodes:
     return Episodes(
         name, demos.episode_lengths, terminated, [demos.states], demos.actions, demos.rewards, signatures=signatures
     )
-
-
-def _read_path(path: Path, rule: EndRule) -> Episodes:
-    if (path / "state.json").is_file():
-        return imitation_folder.read_folder(path, rule)
-    if not path.exists():
-        raise FileNotFoundError(f"{path}: there is no such file or folder.")
-    if path.suffix.lower() == ".npz":
-        return npz.read_npz(path, rule)
-    raise npz.pickle_error(path)

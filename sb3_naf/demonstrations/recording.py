@@ -11,10 +11,9 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
-from tqdm import tqdm
 
 from sb3_naf.demonstrations import arrays
-from sb3_naf.demonstrations.assembly import PROGRESS_DELAY_SECONDS, assemble
+from sb3_naf.demonstrations.assembly import assemble
 from sb3_naf.demonstrations.dataset import Demonstrations
 from sb3_naf.demonstrations.environment import Environment, describe, vec_wrappers
 from sb3_naf.demonstrations.episodes import Episodes
@@ -141,7 +140,7 @@ def record_demonstrations(
         # Equal shares: taking the first episodes to finish would favour short ones
         quotas = [(n_episodes + index) // venv.num_envs for index in range(venv.num_envs)]
         venv = stack.enter_context(_tapped(venv, recorder, quotas))
-        progress = stack.enter_context(tqdm(total=n_episodes, desc="Recording", delay=PROGRESS_DELAY_SECONDS))
+        progress = stack.enter_context(arrays.progress_bar(n_episodes, "Recording"))
 
         rng, space = np.random.default_rng(seed), copy.deepcopy(venv.action_space)
         space.seed(int(rng.integers(2**31)))

@@ -44,7 +44,7 @@ def save(demos: Demonstrations, path: str | os.PathLike) -> None:
                     writer.write_batch(batch)
                 file.flush()
                 os.fsync(file.fileno())
-        state = {
+        state: dict[str, object] = {
             "_data_files": [{"filename": name} for name in names],
             "_fingerprint": uuid.uuid4().hex[:16],
             "_format_columns": None,

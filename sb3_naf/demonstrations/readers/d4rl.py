@@ -1,15 +1,26 @@
 """Reads a mapping of arrays with D4RL's names."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sb3_naf.demonstrations import arrays
-from sb3_naf.demonstrations.episodes import End, EndRule, Episodes
+from sb3_naf.demonstrations.episodes import End, EndRule, Episodes, damaged
 from sb3_naf.demonstrations.readers.steps import as_arrays, as_flags, check_rows, read_steps
 
 KEYS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+
+
+def read_hdf5(path: Path, rule: EndRule) -> Episodes:
+    """Read a file as D4RL publishes them."""
+    try:
+        import h5py
+    except ImportError as error:
+        raise ImportError(f"{path}: reading HDF5 needs: pip install h5py") from error
+    with damaged(path, OSError), h5py.File(path, "r") as file:
+        return read_mapping(file, str(path), rule)
 
 
 def read_mapping(source: Mapping[str, Any], name: str, rule: EndRule) -> Episodes:
@@ -20,10 +31,8 @@ def read_mapping(source: Mapping[str, Any], name: str, rule: EndRule) -> Episode
     if missing:
         raise ValueError(f"{name}: it has the keys {list(source)} and lacks {missing}. The keys are {list(KEYS)}.")
     given = {key: source[key] for key in KEYS if key in source}
-    on_disk = [
-        part for value in given.values() for part in arrays.parts(value).values() if type(part) is not np.ndarray
-    ]
-    arrays.check_memory(sum(getattr(part, "nbytes", 0) for part in on_disk if not isinstance(part, np.memmap)), name)
+    stored = [part for value in given.values() for part in arrays.parts(value).values()]
+    arrays.check_memory(sum(getattr(part, "nbytes", 0) for part in stored if not isinstance(part, np.ndarray)), name)
     data = {key: as_arrays(value, f"{name}: {key}") for key, value in given.items()}
     check_rows(name, len(data["actions"]), **data)
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sb3_naf.demonstrations import arrays
-from sb3_naf.demonstrations.episodes import End, EndRule, Episodes, locator
+from sb3_naf.demonstrations.episodes import End, EndRule, Episodes, damaged, locator
 from sb3_naf.demonstrations.readers.imitation_objects import end_from_info
 
 #: The schema metadata in which our own datasets keep the signatures of their spaces
@@ -19,28 +18,21 @@ SPACES_KEY = b"sb3_naf.spaces"
 
 def read_folder(folder: Path, rule: EndRule) -> Episodes:
     """Read the files that ``state.json`` lists, mapping one into memory at a time."""
-    with _damaged(folder / "state.json", (ValueError, KeyError, TypeError)):
-        names = [
-            Path(entry["filename"]).name for entry in json.loads((folder / "state.json").read_bytes())["_data_files"]
-        ]
+    with damaged(folder / "state.json", ValueError, KeyError, TypeError):
+        state = json.loads((folder / "state.json").read_bytes())
+        names = [Path(entry["filename"]).name for entry in state["_data_files"]]
 
     def batches() -> Iterator[pa.RecordBatch]:
         for name in names:
-            with _damaged(folder / name, (pa.ArrowException, OSError)), pa.memory_map(str(folder / name)) as file:
-                yield from pa.ipc.open_stream(file)
+            with damaged(folder / name, pa.ArrowException, OSError), pa.memory_map(str(folder / name)) as file:
+                for batch in pa.ipc.open_stream(file):
+                    batch.validate()
+                    yield batch
                 file.seek(file.size() - 4)
                 if file.read() != bytes(4):  # Arrow itself accepts a stream that stops between two batches
                     raise OSError("the end-of-stream marker is missing")
 
     return read_batches(batches, str(folder), rule)
-
-
-@contextmanager
-def _damaged(path: Path | str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        raise ValueError(f"{path} is missing, cut short or damaged ({error}). Copy or save it again.") from error
 
 
 def read_batches(batches: Callable[[], Iterable[pa.RecordBatch]], name: str, rule: EndRule) -> Episodes:
@@ -52,7 +44,8 @@ def read_batches(batches: Callable[[], Iterable[pa.RecordBatch]], name: str, rul
     :param rule: Settles the ends
     """
     lengths: list[int] = []
-    actions, rewards, ends, signatures = [], [], [], None
+    ends: list[End] = []
+    actions, rewards, signatures = [], [], None
     for batch in filter(len, batches()):
         if missing := {"obs", "acts", "terminal"} - set(batch.schema.names):
             raise ValueError(f"{name}: this is not a dataset of trajectories; it lacks the columns {sorted(missing)}.")
@@ -71,7 +64,7 @@ def read_batches(batches: Callable[[], Iterable[pa.RecordBatch]], name: str, rul
             raise ValueError(f"{name}: episode {first}: the actions change their shape to {actions[-1].shape[1:]}.")
         if "rews" in batch.schema.names:
             rewards.append(_values(batch["rews"], "reward", name, lengths, first).copy())
-        with _damaged(name, (json.JSONDecodeError,)):
+        with damaged(name, json.JSONDecodeError):
             ends.extend(_ends(batch))
         if SPACES_KEY in (batch.schema.metadata or {}):
             signatures = tuple(json.loads(batch.schema.metadata[SPACES_KEY]))

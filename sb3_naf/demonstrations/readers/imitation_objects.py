@@ -1,7 +1,7 @@
 """Reads imitation's ``Trajectory`` and ``Transitions`` by their fields, so that imitation need not be installed."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,14 +34,22 @@ def _end(infos: Any, step: int) -> End:
 
 
 def join_episodes(
-    name: str, states: list[Any], actions: list[np.ndarray], rewards: list[Any], ends: list[End], rule: EndRule
+    name: str,
+    states: Iterable[Any],
+    sizes: list[list[int]],
+    actions: list[np.ndarray],
+    rewards: list[Any],
+    ends: list[End],
+    rule: EndRule,
 ) -> Episodes:
-    """Check and join lists that have one item per episode. The states are not copied."""
-    for number, (episode_states, episode_actions) in enumerate(zip(states, actions, strict=True)):
+    """Check and join lists that have one item per episode. ``sizes`` are the lengths of each part of ``states``."""
+    if not actions:
+        raise ValueError(f"{name}: there are no transitions in it.")
+    for number, episode_actions in enumerate(actions):
         episode, n_steps = f"{name}: episode {number}", len(episode_actions)
-        for part in arrays.parts(episode_states).values():
-            if len(part) != n_steps + 1:
-                raise ValueError(f"{episode}: {n_steps} actions need {n_steps + 1} observations, not {len(part)}.")
+        for size in sizes[number]:
+            if size != n_steps + 1:
+                raise ValueError(f"{episode}: {n_steps} actions need {n_steps + 1} observations, not {size}.")
         if episode_actions.shape[1:] != actions[0].shape[1:]:
             raise ValueError(f"{episode}: actions have shape {episode_actions.shape[1:]}, not {actions[0].shape[1:]}.")
         if (rewards[number] is None) != (rewards[0] is None):
@@ -55,9 +63,11 @@ def join_episodes(
 
 def read_trajectories(trajectories: Sequence[Any], name: str, rule: EndRule) -> Episodes:
     """Read objects with ``obs``, ``acts``, ``terminal``, and perhaps ``rews`` and ``infos``."""
+    states = [as_arrays(item.obs, f"{name}: episode {number}") for number, item in enumerate(trajectories)]
     return join_episodes(
         name,
-        [as_arrays(item.obs, f"{name}: episode {number}") for number, item in enumerate(trajectories)],
+        states,
+        [[len(part) for part in arrays.parts(episode).values()] for episode in states],
         [as_arrays(item.acts, f"{name}: episode {number}") for number, item in enumerate(trajectories)],
         [getattr(item, "rews", None) for item in trajectories],
         [_end(getattr(item, "infos", None), -1) if item.terminal else End.TRUNCATED for item in trajectories],

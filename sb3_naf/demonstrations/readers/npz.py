@@ -11,17 +11,9 @@ from typing import IO
 import numpy as np
 
 from sb3_naf.demonstrations import arrays
-from sb3_naf.demonstrations.episodes import End, EndRule, Episodes
+from sb3_naf.demonstrations.episodes import End, EndRule, Episodes, damaged
 from sb3_naf.demonstrations.readers import d4rl
 from sb3_naf.demonstrations.readers.steps import as_flags
-
-
-def pickle_error(path: Path) -> ValueError:
-    """The refusal of a pickle, with the way to convert one."""
-    return ValueError(
-        f"{path}: pickles are not read, because that runs the code in them. If you trust it, convert it: "
-        f"python -c \"from imitation.data import serialize as s; s.save('converted', s.load({str(path)!r}))\""
-    )
 
 
 def read_npz(path: Path, rule: EndRule) -> Episodes:
@@ -50,13 +42,8 @@ def read_npz(path: Path, rule: EndRule) -> Episodes:
 
 @contextmanager
 def _open(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise ValueError(
-            f"{path} is cut short, damaged or not an .npz file ({error}). Copy or save it again."
-        ) from error
+    with damaged(path, zipfile.BadZipFile, zlib.error, EOFError), zipfile.ZipFile(path) as archive:
+        yield archive
 
 
 def _header(file: IO[bytes], archive: zipfile.ZipFile, key: str) -> tuple[tuple[int, ...], bool, np.dtype]:

@@ -64,6 +64,7 @@ def read_steps(
     next_observations: Observations | None,
     ends: np.ndarray,
     rule: EndRule,
+    lacks_next: np.ndarray | None = None,
     row_name: Callable[[int], str] = "row {}".format,
 ) -> Episodes:
     """
@@ -73,10 +74,12 @@ def read_steps(
     :param observations: What each step starts from
     :param actions: One per step
     :param rewards: One per step, or None
-    :param next_observations: What each step leads to. Without them, the last step of a truncated episode has
-        nothing to bootstrap from and is left out; that of a terminated one needs nothing, and is kept.
+    :param next_observations: What each step leads to, or None
     :param ends: One :class:`End` per step
     :param rule: Settles the ends
+    :param lacks_next: The last steps whose next observation is unknown; by default, all if ``next_observations`` is
+        None. In a truncated episode such a step has nothing to bootstrap from and is left out; in a terminated one
+        it needs nothing, and is kept.
     :param row_name: Names a row in errors
     """
     if not len(actions):
@@ -94,19 +97,16 @@ def read_steps(
         ends[ends == End.DONE] = End.UNKNOWN
 
     def place(episode: int, step: int) -> str:
-        row = min(first[episode] + step, last[episode])
-        return f"episode {numbers[episode]}, step {step} ({row_name(int(row))})"
+        row = first[episode] + step
+        at = row_name(int(row)) if row <= last[episode] else f"after {row_name(int(last[episode]))}"
+        return f"episode {numbers[episode]}, step {step} ({at})"
 
     terminated = rule.terminated(ends[last], lengths, name, place)
+    dropped = ~terminated & (next_observations is None if lacks_next is None else lacks_next[last])
+    lengths = lengths - dropped
     copies, keep = np.ones(len(ends), dtype=np.int64), np.ones(len(ends), dtype=bool)
-    copies[last] = 2
-    if next_observations is None:
-        keep[last[~terminated]], copies[last[~terminated]] = False, 1
-        lengths = lengths - ~terminated
-        copies[last[lengths == 0]] = 0
-        first, last, numbers, terminated, lengths = (
-            a[lengths > 0] for a in (first, last, numbers, terminated, lengths)
-        )
+    copies[last], keep[last] = np.where(lengths > 0, 2 - dropped, 0), ~dropped
+    first, last, numbers, terminated, lengths = (a[lengths > 0] for a in (first, last, numbers, terminated, lengths))
     states = _states(observations, next_observations, np.repeat(np.arange(len(ends)), copies))
     return Episodes(name, lengths, terminated, states, actions[keep], None if rewards is None else rewards[keep], place)
 
