@@ -1,0 +1,8 @@
+"""NAF and NAC for Stable-Baselines3."""
+
+from sb3_naf.common.buffers import DemoReplayBuffer
+from sb3_naf.demonstrations import Demonstrations, load_demonstrations, record_demonstrations
+from sb3_naf.nac import NAC
+from sb3_naf.naf import NAF
+
+__all__ = ["NAC", "NAF", "DemoReplayBuffer", "Demonstrations", "load_demonstrations", "record_demonstrations"]

@@ -1,0 +1,1 @@
+"""What every algorithm shares: the training loop, networks, losses and replay buffers."""

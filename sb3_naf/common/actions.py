@@ -1,0 +1,27 @@
+"""Actions in the environment's units, in the replay buffer's, and in a head's."""
+
+import numpy as np
+from gymnasium import spaces
+
+
+def factor_sizes(space: spaces.Space) -> list[int]:
+    """The number of choices in each factor of a discrete space."""
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return [int(n) for n in space.nvec.flat]
+    assert isinstance(space, spaces.MultiBinary)
+    return [2] * int(np.prod(space.shape))
+
+
+def first_choices(space: spaces.Space) -> np.ndarray:
+    """The lowest choice of each factor of a discrete space."""
+    return np.broadcast_to(getattr(space, "start", 0), space.shape or ()).astype(np.int64).reshape(-1)
+
+
+def to_buffer(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
+    """One flat row per action, as SB3's buffers hold them: a ``Box`` scaled to [-1, 1], others as they are."""
+    if isinstance(space, spaces.Box):
+        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        actions = np.clip(2 * (actions - low) / (high - low) - 1, -1, 1).astype(np.float32)
+    return actions.reshape(len(actions), -1)

@@ -1,0 +1,313 @@
+"""The base class of every algorithm here: the shared arguments and the update loop."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule, TrainFrequencyUnit
+from stable_baselines3.common.utils import obs_as_tensor
+
+from sb3_naf.common import arguments, replay
+from sb3_naf.common.buffers import DEMO_FRACTION, DemoReplayBuffer
+from sb3_naf.common.formats import MODEL_FORMAT, check_format
+from sb3_naf.common.phases import TwoPhaseAlgorithm
+from sb3_naf.common.policies import QPolicy
+from sb3_naf.common.scaling import blend_root_mean_square
+from sb3_naf.common.update import Batch, LossTerms, Updater
+
+# The scales of observations and rewards follow the replayed data: one sample every so many updates.
+CALIBRATION_INTERVAL = 50
+CALIBRATION_SIZE = 512
+# Several updates' batches are drawn at once, up to about this many observed numbers.
+SAMPLING_LIMIT = 2**20
+
+
+class QAlgorithm(TwoPhaseAlgorithm):
+    """
+    Q-learning with one network whose best action has a closed form. A subclass supplies the loss.
+
+    :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"`` or a policy class
+    :param env: The environment, or its id
+    :param learning_rate: A number, or a function of the progress remaining (from 1 to 0)
+    :param buffer_size: The number of online transitions to keep. Demonstrations do not count.
+    :param learning_starts: Steps before the first online update. They are random only if the model is untrained.
+    :param batch_size: Transitions in each update
+    :param tau: How far the target network moves at each of its updates. By default ``default_tau``, or 1 (a hard
+        copy) if ``target_update_interval`` is above 1.
+    :param gamma: The discount factor
+    :param train_freq: Update every so many steps, or ``(n, "step")`` or ``(n, "episode")``
+    :param gradient_steps: Updates each time, or -1 for as many as steps were taken
+    :param action_noise: SB3 noise for ``Box`` actions, in place of the built-in exploration
+    :param replay_buffer_class: ``HerReplayBuffer``, for one. Demonstrations work with any class.
+    :param replay_buffer_kwargs: Keyword arguments of the replay buffer
+    :param n_steps: The length of the returns. By default ``default_n_steps``, or 1 with a buffer that has none.
+    :param target_update_interval: Update the target network every so many gradient steps
+    :param max_grad_norm: The limit of the gradient's norm, or None
+    :param demonstrations: Anything that ``load_demonstrations`` reads
+    :param offline_steps: Updates on the demonstrations alone, before the first step in the environment
+    :param demo_fraction: The demonstrations' share of each batch afterwards
+    :param compile: Compile the whole update with ``torch.compile``. It needs a C++ compiler.
+    :param stats_window_size: The number of episodes that logged returns average over
+    :param tensorboard_log: The folder for TensorBoard logs
+    :param policy_kwargs: Keyword arguments of the policy; see ``QPolicy``
+    :param verbose: 0 for silence, 1 for logs, 2 for debugging
+    :param seed: Seed of the random number generators
+    :param device: PyTorch device
+    """
+
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]]
+    other_actions_remedy: ClassVar[str]
+    default_n_steps: ClassVar[int]
+    default_tau: ClassVar[float]
+    # The attributes that _loss reads: a compiled update is rebuilt when one changes.
+    loss_settings: ClassVar[tuple[str, ...]]
+
+    policy: QPolicy
+
+    def __init__(
+        self,
+        policy: str | type[QPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 128,
+        tau: float | None = None,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        *,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        n_steps: int | None = None,
+        target_update_interval: int = 1,
+        max_grad_norm: float | None = None,
+        demonstrations: Any = None,
+        offline_steps: int = 5_000,
+        demo_fraction: float = DEMO_FRACTION,
+        compile: bool = False,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        **unsupported: Any,
+    ):
+        arguments.refuse_arguments(type(self).__name__, unsupported)
+        if env is not None:
+            env = maybe_make_env(env, verbose)
+            self._check_spaces(env.observation_space, env.action_space)
+        elif _init_setup_model:
+            raise ValueError(f"{type(self).__name__} needs an environment, or its id, to know the spaces.")
+
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            buffer_size,
+            learning_starts,
+            batch_size,
+            tau,
+            gamma,
+            train_freq,
+            gradient_steps,
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            n_steps=n_steps,
+            policy_kwargs=dict(policy_kwargs or {}),
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device=device,
+            seed=seed,
+            sde_support=False,
+            support_multi_env=True,
+        )
+        self.format = MODEL_FORMAT
+        self.target_update_interval = target_update_interval
+        self.max_grad_norm = max_grad_norm
+        self.offline_steps = offline_steps
+        self.demo_fraction = demo_fraction
+        self.compile = compile
+        self._n_calibrations = 0
+        self._updater: tuple[Any, Updater] | None = None
+        self._unread_demonstrations = demonstrations
+        if _init_setup_model:
+            self._setup_model()
+            self.set_demonstrations(self._unread_demonstrations)
+
+    def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        if not isinstance(action_space, self.action_spaces):
+            raise ValueError(f"{type(self).__name__} cannot act in {action_space}. {self.other_actions_remedy}")
+        if isinstance(action_space, spaces.Box):
+            arguments.check_box_actions(action_space)
+        arguments.check_observations(observation_space)
+
+    def _check_settings(self) -> None:
+        for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval"):
+            arguments.require_count(name, getattr(self, name), 1)
+        arguments.require_count("offline_steps", self.offline_steps, 0)
+        arguments.require_count("gradient_steps", self.gradient_steps, -1)
+        arguments.require_count("train_freq", self.train_freq.frequency, 1)
+        arguments.require_range("learning_starts", self.learning_starts, 0)
+        arguments.require_range("learning_rate", self.lr_schedule(1), 0)
+        for name in ("tau", "gamma", "demo_fraction"):
+            arguments.require_range(name, getattr(self, name), 0, 1)
+        if self.max_grad_norm is not None:
+            arguments.require_range("max_grad_norm", self.max_grad_norm, 0, exclusive=True)
+        if self.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
+            raise ValueError("train_freq in episodes needs a single environment. Give it in steps.")
+        if self.action_noise is not None and not isinstance(self.action_space, spaces.Box):
+            raise ValueError("action_noise needs Box actions. Set ent_coef or exploration_final_eps instead.")
+
+    def _setup_model(self) -> None:
+        # load() sets attributes and calls this, so defaults are settled here and not in the constructor.
+        check_format("model", self.format, MODEL_FORMAT)
+        if self.tau is None:
+            self.tau = self.default_tau if self.target_update_interval == 1 else 1.0
+        self._settle_buffer()
+        self._setup_lr_schedule()
+        self._convert_train_freq()
+        self._check_settings()
+        # SB3 would warn that a buffer class of ours ignores n_steps.
+        n_steps, self.n_steps = self.n_steps, 1
+        super()._setup_model()
+        self.n_steps = n_steps
+        if isinstance(self.replay_buffer, DemoReplayBuffer):
+            vars(self.replay_buffer).update(demo_fraction=self.demo_fraction, n_steps=n_steps, gamma=self.gamma)
+        self._sync_policy()
+
+    def _settle_buffer(self) -> None:
+        kind: Any = self.replay_buffer_class
+        if kind in (None, ReplayBuffer, DictReplayBuffer, NStepReplayBuffer):
+            kind = self.replay_buffer_class = DemoReplayBuffer
+        kwargs = self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs or {})
+        if not issubclass(kind, DemoReplayBuffer):
+            if self.n_steps not in (None, 1):
+                raise ValueError(f"{kind.__name__} does not take n_steps={self.n_steps}. Leave n_steps out.")
+            self.n_steps = 1
+            return
+        # A script written for SAC has these among the buffer's arguments.
+        if (demonstrations := kwargs.pop("demonstrations", None)) is not None:
+            if self._unread_demonstrations is not None:
+                raise ValueError("demonstrations is also in replay_buffer_kwargs. Pass both as one list instead.")
+            self._unread_demonstrations = demonstrations
+        self.demo_fraction = kwargs.pop("demo_fraction", self.demo_fraction)
+        self.n_steps = kwargs.pop("n_steps", self.default_n_steps if self.n_steps is None else self.n_steps)
+        if kwargs.pop("gamma", self.gamma) != self.gamma:
+            raise ValueError(f"replay_buffer_kwargs has another gamma than the algorithm's {self.gamma}. Remove it.")
+
+    def _prepare_training(self) -> None:
+        self._check_settings()
+        super()._prepare_training()
+        self._sync_policy()
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_updater"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
+
+    @property
+    def q_net(self) -> Any:
+        return self.policy.q_net
+
+    @property
+    def q_net_target(self) -> Any:
+        return self.policy.q_net_target
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.num_timesteps < learning_starts and self._n_updates == 0:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        actions = self._explore(obs_as_tensor(self._last_obs, self.device), action_noise)  # type: ignore[arg-type]
+        return self.policy.to_env(actions), actions
+
+    @abstractmethod
+    def _explore(self, obs: PyTorchObs, action_noise: ActionNoise | None) -> np.ndarray:
+        """The actions to take while learning, as the replay buffer holds them."""
+
+    @abstractmethod
+    def _loss(self, head: Any, actions: th.Tensor, target: th.Tensor) -> LossTerms:
+        """The terms to minimise, given the head at s, the actions taken and r + gamma V'(s')."""
+
+    def _batch_loss(self, batch: Batch) -> LossTerms:
+        q_net = self.policy.q_net
+        with th.no_grad():
+            next_value = self.policy.q_net_target.value(batch.next_observations)
+            target = (batch.discounts * next_value).addcdiv_(batch.rewards, q_net.reward_scale)
+        return self._loss(q_net.forward(batch.observations), q_net.to_head(batch.actions), target)
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        self._record("train", self._update(gradient_steps, batch_size or self.batch_size, self.demo_fraction))
+
+    def _train_offline(self, log_prefix: str) -> None:
+        self._record(log_prefix, self._update(1, self.batch_size, demo_fraction=1.0))
+
+    def _update(self, n_updates: int, batch_size: int, demo_fraction: float) -> LossTerms:
+        """Make updates at the schedule's current learning rate, and return the last one's loss."""
+        key = (self.policy.optimizer, self.max_grad_norm, self.compile, *(getattr(self, n) for n in self.loss_settings))
+        if self._updater is None or self._updater[0] != key:
+            self._updater = key, Updater(self.policy, self._batch_loss, self.max_grad_norm, self.compile)
+        _, updater = self._updater
+        learning_rate = self.lr_schedule(self._current_progress_remaining)
+        for group in self.policy.optimizer.param_groups:
+            group["lr"] = learning_rate
+
+        terms: LossTerms = {}
+        while n_updates > 0:
+            n_batches = 1
+            if n_updates > 1:
+                fitting = SAMPLING_LIMIT // (batch_size * spaces.flatdim(self.observation_space))
+                n_batches = min(n_updates, max(fitting, 1))
+            for batch in replay.deal(self._sample(n_batches * batch_size, demo_fraction, self.n_steps), n_batches):
+                if self._n_updates % CALIBRATION_INTERVAL == 0:
+                    self._calibrate(demo_fraction)
+                target_is_due = (self._n_updates + 1) % self.target_update_interval == 0
+                terms = updater(batch, self.tau if target_is_due else 0.0)
+                self._n_updates += 1
+            n_updates -= n_batches
+        return terms
+
+    def _sample(self, size: int, demo_fraction: float, n_steps: int) -> Batch:
+        return replay.sample(self.replay_buffer, size, demo_fraction, n_steps, self.gamma, self._vec_normalize_env)
+
+    def _calibrate(self, demo_fraction: float) -> None:
+        """Move the networks' units towards those of a fresh sample: quickly at first, then slowly."""
+        batch: Any = self._sample(CALIBRATION_SIZE, demo_fraction, n_steps=1)
+        weight = max(2 / (self._n_updates // CALIBRATION_INTERVAL + 2), 0.01)
+        q_net, target = self.policy.q_net, self.policy.q_net_target
+        for key, standardiser in zip(q_net.standardised_keys, q_net.standardisers, strict=True):
+            standardiser.blend(batch.observations if key is None else batch.observations[key], weight)
+        # Until a reward has been seen, there is no scale to measure.
+        if self._n_calibrations or batch.rewards.any():
+            blend_root_mean_square(q_net.reward_scale, batch.rewards, max(2 / (self._n_calibrations + 2), 0.01))
+            self._n_calibrations += 1
+        self._sync_policy()
+        for old, new in zip(target.standardisers.buffers(), q_net.standardisers.buffers(), strict=True):
+            old.copy_(new)
+        for old, new in zip(target.buffers(recurse=False), q_net.buffers(recurse=False), strict=True):
+            old.copy_(new)
+
+    def _sync_policy(self) -> None:
+        """Write the algorithm's settings that the policy needs into it."""
+
+    def _record(self, prefix: str, terms: LossTerms) -> None:
+        logger = self.logger
+        values = {name: term.item() for name, term in terms.items()}
+        for name, value in values.items():
+            logger.record(f"{prefix}/{name}", value)
+        logger.record(f"{prefix}/loss", sum(values.values()))
+        logger.record(f"{prefix}/reward_scale", self.policy.q_net.reward_scale.item())
+        logger.record(f"{prefix}/learning_rate", self.policy.optimizer.param_groups[0]["lr"])
+        logger.record("train/n_updates", self._n_updates, exclude="tensorboard")

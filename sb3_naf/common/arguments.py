@@ -1,0 +1,81 @@
+"""Refusing, at construction and with a remedy, what the algorithms cannot honour."""
+
+import inspect
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+_NO_SDE = "gSDE needs an actor network. For smooth exploration, give NAF an OrnsteinUhlenbeckActionNoise."
+_NO_EPSILON = "NAF explores with noise around its best action. Set exploration_std or action_noise."
+
+# Arguments of SAC, TD3, DQN and their policies: the values that ask for nothing, and the remedy for any other.
+_REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
+    "use_sde": ((False,), _NO_SDE),
+    "sde_sample_freq": ((-1,), _NO_SDE),
+    "use_sde_at_warmup": ((False,), _NO_SDE),
+    "use_expln": ((False,), _NO_SDE),
+    "clip_mean": ((), _NO_SDE),
+    "log_std_init": ((), "There is no actor to initialise. Set NAF's exploration_std or NAC's ent_coef."),
+    "optimize_memory_usage": ((False,), "It treats time limits as terminal. To save memory, lower buffer_size."),
+    "ent_coef": (("auto",), "NAF has no entropy bonus. Set exploration_std for more or less exploration."),
+    "target_entropy": (("auto",), "No entropy is targeted. Set NAF's exploration_std or NAC's ent_coef."),
+    "exploration_fraction": ((), _NO_EPSILON),
+    "exploration_initial_eps": ((), _NO_EPSILON),
+    "exploration_final_eps": ((), _NO_EPSILON),
+    "policy_delay": ((1,), "There is no actor whose updates could be delayed. Remove it."),
+    "target_policy_noise": ((0,), "The target is V, which takes no action. Remove it."),
+    "target_noise_clip": ((), "The target is V, which takes no action. Remove it."),
+    "n_critics": ((1,), "There is one Q-network. Remove it."),
+    "share_features_extractor": ((True,), "There is one Q-network, with one features extractor. Remove it."),
+}
+
+
+def refuse_arguments(owner: str, arguments: dict[str, Any]) -> None:
+    """Raise for any of ``arguments``, which ``owner`` does not know, that asks for something."""
+    for name, value in arguments.items():
+        if name not in _REFUSED:
+            raise TypeError(f"{owner} has no argument '{name}'. Check its spelling against the docs.")
+        harmless, remedy = _REFUSED[name]
+        if value not in harmless:
+            raise ValueError(f"{owner} does not support {name}={value!r}. {remedy}")
+
+
+def refuse_loaded(algorithm: type, arguments: dict[str, Any]) -> None:
+    """The same for the arguments of ``load``, where SB3 sets any name as an attribute."""
+    own = {
+        name
+        for cls in algorithm.__mro__
+        if cls.__module__.startswith("sb3_naf")
+        for name in inspect.signature(cls).parameters
+    }
+    refuse_arguments(algorithm.__name__, {name: arguments[name] for name in arguments.keys() & _REFUSED.keys() - own})
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+
+
+def require_range(name: str, value: Any, low: float, high: float = np.inf, exclusive: bool = False) -> None:
+    if not isinstance(value, Real) or not low <= float(value) <= high or (exclusive and value in (low, high)):
+        interval = f"({low}, {high})" if exclusive else f"[{low}, {high}]"
+        raise ValueError(f"{name} must be a number in {interval}, not {value!r}.")
+
+
+def check_box_actions(space: spaces.Box) -> None:
+    if not np.issubdtype(space.dtype, np.floating):
+        raise ValueError(f"The actions {space} are integers. Describe them as MultiDiscrete and use NAC.")
+    if not space.is_bounded():
+        raise ValueError(f"The actions {space} are unbounded. Give the Box the limits of the actuators.")
+    if np.any(fixed := space.low == space.high):
+        raise ValueError(
+            f"Action {np.flatnonzero(fixed)[0]} has low == high. Leave it out of the space and set it in a wrapper."
+        )
+
+
+def check_observations(space: spaces.Space) -> None:
+    for part in space.spaces.values() if isinstance(space, spaces.Dict) else [space]:
+        if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            raise ValueError(f"The observations {part} are not supported. Wrap the environment in FlattenObservation.")

@@ -1,0 +1,25 @@
+"""Keeping NaNs and infinities away from the weights."""
+
+from typing import Any
+
+import numpy as np
+
+Observation = np.ndarray | dict[str, np.ndarray]
+
+
+def is_finite(values: Any) -> bool:
+    if isinstance(values, dict):
+        return all(map(is_finite, values.values()))
+    values = np.asarray(values)
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+
+
+def find_fault(obs: Any, rewards: np.ndarray, infos: list[dict[str, Any]]) -> str | None:
+    """What is not finite in a ``VecEnv``'s step, if anything."""
+    if not is_finite(rewards):
+        return "a reward"
+    if not is_finite(obs):
+        return "an observation"
+    if not all(is_finite(info["terminal_observation"]) for info in infos if "terminal_observation" in info):
+        return "an episode's last observation"
+    return None

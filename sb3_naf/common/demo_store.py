@@ -1,0 +1,110 @@
+"""The demonstrations' side of a replay buffer."""
+
+import copyreg
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common import save_util
+from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_naf.common.actions import to_buffer
+from sb3_naf.common.formats import BUFFER_FORMAT, check_format
+from sb3_naf.common.sampling import concatenate, n_step_returns, to_samples
+from sb3_naf.demonstrations import Demonstrations
+
+_STORED_FIELDS = ("observation_space", "action_space", "states", "actions", "rewards", "terminated", "truncated")
+
+
+class DemonstrationStore:
+    """
+    Samples demonstrations in place. They stay outside the buffer's ring, where online data would evict them
+    and one column per environment would cut their episodes apart.
+
+    :param demonstrations: Demonstrations that fit the buffer's spaces
+    """
+
+    def __init__(self, demonstrations: Demonstrations):
+        self.demonstrations = demonstrations
+        self._actions = to_buffer(demonstrations.actions, demonstrations.action_space)
+        self._rewards = demonstrations.rewards.astype(np.float32, copy=False)
+        self._ends = demonstrations.terminated | demonstrations.truncated
+        self._obs_shape: Any = get_obs_shape(demonstrations.observation_space)
+
+    def sample(self, size: int, n_steps: int, gamma: float, env: VecNormalize | None, device: th.device) -> Any:
+        demos = self.demonstrations
+        first = np.random.randint(len(demos), size=size)
+        windows = first[:, None] + np.arange(n_steps)
+        rewards, stops = self._rewards.take(windows, mode="clip"), self._ends.take(windows, mode="clip")
+        returns = n_step_returns(windows, rewards, stops, gamma, env)
+        observations = self._states(demos.state_index[first])
+        next_observations = self._states(demos.state_index[returns.last] + 1)
+        terminated = demos.terminated[returns.last]
+        return to_samples(observations, self._actions[first], next_observations, terminated, returns, env, device)
+
+    def _states(self, rows: np.ndarray) -> Any:
+        states = self.demonstrations.states
+        if isinstance(states, dict):
+            return {key: _gather(part, rows, self._obs_shape[key]) for key, part in states.items()}
+        return _gather(states, rows, self._obs_shape)
+
+    def show_to(self, env: VecNormalize) -> None:
+        """Add the demonstrations to the statistics of ``env``, as if it had run them."""
+        if not env.training:
+            return
+        states: Any = self.demonstrations.states
+        if env.norm_obs:
+            rms = env.obs_rms
+            for stats, part in [(rms[key], states[key]) for key in rms] if isinstance(rms, dict) else [(rms, states)]:
+                # In slices: the variance of a large set of images would take eight times its memory.
+                for chunk in np.array_split(part, min(len(part), 1 + part.size // 2**22)):
+                    stats.update(chunk.astype(np.float64))
+        returns = np.empty(len(self._rewards))
+        running = 0.0
+        for step, (reward, end) in enumerate(zip(self._rewards.tolist(), self._ends.tolist(), strict=True)):
+            returns[step] = running = running * env.gamma + reward
+            if end:
+                running = 0.0
+        env.ret_rms.update(returns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": BUFFER_FORMAT, **{name: getattr(self.demonstrations, name) for name in _STORED_FIELDS}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format("replay buffer", state["format"], BUFFER_FORMAT)
+        DemonstrationStore.__init__(self, Demonstrations(**{name: state[name] for name in _STORED_FIELDS}))
+
+
+def _gather(states: np.ndarray, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return np.ascontiguousarray(states[rows]).reshape(len(rows), *shape)
+
+
+def mix(
+    size: int, demo_fraction: float, demonstrated: Callable[[int], Any] | None, online: Callable[[int], Any] | None
+) -> Any:
+    """A batch that starts with its share of demonstrations. A side that is None leaves the batch to the other."""
+    if demonstrated is None and online is None:
+        raise ValueError("The replay buffer is empty. Give it demonstrations, or take steps before sampling.")
+    n_demonstrated = 0 if demonstrated is None else size if online is None else round(demo_fraction * size)
+    counts = ((demonstrated, n_demonstrated), (online, size - n_demonstrated))
+    parts = [sample(count) for sample, count in counts if sample is not None and count]
+    return parts[0] if len(parts) == 1 else concatenate(*parts)
+
+
+class LeftOut:
+    """Stands for the demonstrations in the ``replay_buffer_kwargs`` of a saved model."""
+
+
+def _pickle_demonstrations(demonstrations: Demonstrations) -> Any:
+    # SB3 pickles replay_buffer_kwargs into every saved model and gives a buffer no say in it, so the call
+    # stack is the only sign. Any other pickling keeps the data.
+    if any(frame.f_code is save_util.data_to_json.__code__ for frame, _ in traceback.walk_stack(sys._getframe())):
+        return LeftOut, ()
+    return demonstrations.__reduce_ex__(4)
+
+
+copyreg.pickle(Demonstrations, _pickle_demonstrations)

@@ -1,0 +1,134 @@
+"""Q-functions of a batch of states whose value, best action and distribution have closed forms.
+
+Values are in the network's unit (``QNetwork.reward_scale``). Continuous actions lie in [-1, 1], and discrete
+ones count from 0. Every per-state result has the shape (batch, 1), like the rewards of an SB3 batch.
+"""
+
+import torch as th
+
+# Bounds the diagonal of L, since an unbounded exponential ends in NaN.
+LOG_DIAGONAL_LIMIT = 6.0
+# Added to the unit-mean eigenvalues of P, so that exploration never dies in a stiff direction.
+EXPLORATION_DAMPING = 0.1
+
+
+class QuadraticHead:
+    """
+    Q(s, a) = V(s) - 1/2 |L(s)^T (a - mu(s))|^2, with L lower triangular and its diagonal exponentiated.
+
+    :param value: V, or None where only actions are needed
+    :param mean: mu, (batch, d)
+    :param log_diagonal: The logarithm of L's diagonal, (batch, d)
+    :param lower: L below its diagonal, (batch, d (d - 1) / 2)
+    :param lower_index: The rows and the columns of those entries
+    """
+
+    def __init__(
+        self,
+        value: th.Tensor | None,
+        mean: th.Tensor,
+        log_diagonal: th.Tensor,
+        lower: th.Tensor,
+        lower_index: th.Tensor,
+    ):
+        self.value: th.Tensor = value  # type: ignore[assignment]
+        self.mean = mean
+        self.log_diagonal = log_diagonal
+        self.lower = lower
+        self.lower_index = lower_index
+
+    def _diagonal(self) -> th.Tensor:
+        return th.nn.functional.hardtanh(self.log_diagonal, -LOG_DIAGONAL_LIMIT, LOG_DIAGONAL_LIMIT).exp()
+
+    def cholesky(self) -> th.Tensor:
+        factor = th.diag_embed(self._diagonal())
+        factor[:, self.lower_index[0], self.lower_index[1]] = self.lower
+        return factor
+
+    def precision(self) -> th.Tensor:
+        factor = self.cholesky()
+        return factor @ factor.mT
+
+    def q_value(self, actions: th.Tensor) -> th.Tensor:
+        offset = actions - self.mean
+        # L^T (a - mu), without building L.
+        whitened = self._diagonal() * offset
+        if offset.shape[1] > 1:
+            rows, columns = self.lower_index
+            whitened = whitened.index_add(1, columns, self.lower * offset.index_select(1, rows))
+            return self.value.add((whitened * whitened).sum(1, keepdim=True), alpha=-0.5)
+        return self.value.addcmul(whitened, whitened, value=-0.5)
+
+    def best_action(self) -> th.Tensor:
+        return self.mean.clamp(-1, 1)
+
+    def sample(self, std: float) -> th.Tensor:
+        """The best action plus Gaussian noise shaped like P^-1, whose variance averages ``std ** 2`` per axis."""
+        noise = th.randn_like(self.mean)
+        dim = noise.shape[1]
+        if dim > 1:
+            precision = self.precision()
+            identity = th.eye(dim, device=noise.device)
+            precision = precision / precision.diagonal(dim1=1, dim2=2).mean(1).view(-1, 1, 1)
+            factor, _ = th.linalg.cholesky_ex(precision + EXPLORATION_DAMPING * identity)
+            shape = th.linalg.solve_triangular(factor.mT, identity, upper=True)
+            noise = (shape @ noise.unsqueeze(2)).squeeze(2) * (dim**0.5 / th.linalg.matrix_norm(shape)).unsqueeze(1)
+        return self.best_action().add(noise, alpha=std).clamp(-1, 1)
+
+
+class SoftmaxHead:
+    """
+    Q(s, a) = V(s) + alpha log pi(a|s), so that V = alpha log sum exp(Q / alpha) and pi = exp((Q - V) / alpha).
+
+    Any Q can be written so. With several factors, pi is their product and Q adds over them.
+
+    :param value: V, or None where only actions are needed
+    :param logits: The factors' logits side by side, (batch, sum of sizes)
+    :param sizes: The number of choices of each factor
+    :param temperature: alpha
+    :param behaviour: The policy that produced the data, where the network estimates it
+    """
+
+    def __init__(
+        self,
+        value: th.Tensor | None,
+        logits: th.Tensor,
+        sizes: list[int],
+        temperature: th.Tensor,
+        behaviour: "SoftmaxHead | None" = None,
+    ):
+        self.value: th.Tensor = value  # type: ignore[assignment]
+        self.logits = [logits] if len(sizes) == 1 else list(logits.split(sizes, dim=1))
+        self.temperature = temperature
+        self.behaviour = behaviour
+        self._log_probs: list[th.Tensor] = []
+
+    def log_probs(self) -> list[th.Tensor]:
+        if not self._log_probs:
+            self._log_probs = [logits.log_softmax(1) for logits in self.logits]
+        return self._log_probs
+
+    def log_prob(self, actions: th.Tensor) -> th.Tensor:
+        if len(self.logits) == 1:
+            return self.log_probs()[0].gather(1, actions)
+        chosen = [factor.gather(1, actions[:, i : i + 1]) for i, factor in enumerate(self.log_probs())]
+        return _side_by_side(chosen).sum(1, keepdim=True)
+
+    def entropy(self) -> th.Tensor:
+        log_probs = _side_by_side(self.log_probs())
+        return -(log_probs.exp() * log_probs).sum(1, keepdim=True)
+
+    def q_value(self, actions: th.Tensor) -> th.Tensor:
+        return self.value.addcmul(self.temperature, self.log_prob(actions))
+
+    def best_action(self) -> th.Tensor:
+        return _side_by_side([logits.argmax(1, keepdim=True) for logits in self.logits])
+
+    def sample(self) -> th.Tensor:
+        # Gumbel-max: a third of the time of th.multinomial on one row.
+        races = [logits - th.empty_like(logits).exponential_().log_() for logits in self.logits]
+        return _side_by_side([race.argmax(1, keepdim=True) for race in races])
+
+
+def _side_by_side(columns: list[th.Tensor]) -> th.Tensor:
+    return columns[0] if len(columns) == 1 else th.cat(columns, dim=1)

@@ -1,0 +1,183 @@
+"""The Q-network: observations in, a head out."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_action_dim, is_image_space, preprocess_obs
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+
+from sb3_naf.common.actions import factor_sizes, first_choices
+from sb3_naf.common.heads import QuadraticHead, SoftmaxHead
+from sb3_naf.common.scaling import Standardiser
+
+# Values are sums of many rewards: without this gain, the weights need thousands of updates to reach them.
+VALUE_GAIN = 10.0
+
+
+class Trunk(nn.Module):
+    """Hidden layers, each linear, then normalised, then activated; and a linear output that starts near 0."""
+
+    def __init__(self, n_in: int, widths: list[int], n_out: int, activation_fn: type[nn.Module], layer_norm: bool):
+        super().__init__()
+        sizes = [n_in, *widths, n_out]
+        layers = [nn.Linear(a, b) for a, b in zip(sizes[:-1], sizes[1:], strict=True)]
+        with th.no_grad():
+            layers[-1].weight.mul_(0.1)
+            layers[-1].bias.zero_()
+        # Stored as (in, out): at these sizes a transpose, forward and backward, costs as much as the product.
+        self.weights = nn.ParameterList(layer.weight.detach().T.contiguous() for layer in layers)
+        self.biases = nn.ParameterList(layer.bias for layer in layers)
+        self.activations = nn.ModuleList(activation_fn() for _ in widths)
+        self.layer_norm = layer_norm
+
+    def forward(self, x: th.Tensor) -> th.Tensor:
+        # The containers' own iterators would take longer than the arithmetic.
+        weights: Any = self.weights._parameters.values()
+        biases: Any = self.biases._parameters.values()
+        for weight, bias, activation in zip(weights, biases, [*self.activations, None], strict=True):
+            x = th.addmm(bias, x, weight)
+            if activation is not None:
+                if self.layer_norm:
+                    x = th.layer_norm(x, bias.shape)
+                x = x.relu() if type(activation) is nn.ReLU else activation(x)
+        return x
+
+
+class QNetwork(nn.Module):
+    """
+    A features extractor, then a trunk for V and a trunk for the advantage, or one trunk for both.
+
+    The network measures values in units of ``reward_scale``. See ``QPolicy`` for the parameters.
+    """
+
+    reward_scale: th.Tensor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        n_outputs: int,
+        features_extractor: BaseFeaturesExtractor,
+        net_arch: dict[str, list[int]],
+        activation_fn: type[nn.Module],
+        layer_norm: bool,
+        shared_trunk: bool,
+        normalize_images: bool,
+        normalize_observations: bool,
+    ):
+        super().__init__()
+        self.observation_space = observation_space
+        self.normalize_images = normalize_images
+        self.features_extractor = features_extractor
+        self.shared_trunk = shared_trunk
+        self.n_outputs = n_outputs
+        n_in = features_extractor.features_dim
+        self.advantage_net = Trunk(n_in, net_arch["pi"], n_outputs + shared_trunk, activation_fn, layer_norm)
+        self.value_net = None if shared_trunk else Trunk(n_in, net_arch["qf"], 1, activation_fn, layer_norm)
+        self.register_buffer("reward_scale", th.ones(()))
+
+        # None stands for an observation that is not a Dict.
+        parts = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {None: observation_space}
+        flat = isinstance(features_extractor, FlattenExtractor)
+        boxes = {
+            key: part
+            for key, part in parts.items()
+            if normalize_observations
+            and isinstance(part, spaces.Box)
+            and not is_image_space(part, normalized_image=not (normalize_images or flat))
+        }
+        self.standardised_keys: list[Any] = list(boxes)
+        self.standardisers = nn.ModuleList(Standardiser(box) for box in boxes.values())
+        self._is_vector = type(features_extractor) is FlattenExtractor and None in boxes and len(boxes[None].shape) == 1
+
+    def features(self, obs: Any) -> th.Tensor:
+        if self._is_vector:
+            (standardiser,) = self.standardisers
+            return standardiser.forward(obs)
+        for key, standardiser in zip(self.standardised_keys, self.standardisers, strict=True):
+            obs = standardiser(obs) if key is None else {**obs, key: standardiser(obs[key])}
+        obs = preprocess_obs(_from_zero(obs, self.observation_space), self.observation_space, self.normalize_images)
+        return self.features_extractor(obs)
+
+    def value(self, obs: PyTorchObs) -> th.Tensor:
+        """V alone, which is all that a target needs."""
+        features = self.features(obs)
+        if self.value_net is None:
+            return VALUE_GAIN * self.advantage_net.forward(features)[:, -1:]
+        return VALUE_GAIN * self.value_net.forward(features)
+
+    def _outputs(self, features: th.Tensor, sizes: list[int], with_value: bool) -> tuple[th.Tensor | None, Any]:
+        """V if it is wanted, and the advantage trunk's output cut into ``sizes``."""
+        outputs = self.advantage_net.forward(features)
+        if self.value_net is None:
+            *parts, value = outputs.split_with_sizes([*sizes, 1], 1)
+            return VALUE_GAIN * value if with_value else None, parts
+        parts = [outputs] if len(sizes) == 1 else list(outputs.split_with_sizes(sizes, 1))
+        return VALUE_GAIN * self.value_net.forward(features) if with_value else None, parts
+
+    def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
+        """A replay buffer's actions as the head takes them."""
+        raise NotImplementedError
+
+
+class QuadraticNetwork(QNetwork):
+    """The Q-network for ``Box`` actions."""
+
+    lower_index: th.Tensor
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Box, squash_mean: bool, **kwargs: Any):
+        dim = get_action_dim(action_space)
+        self.sizes = [dim, dim, dim * (dim - 1) // 2]
+        super().__init__(observation_space, sum(self.sizes), **kwargs)
+        self.squash_mean = squash_mean
+        self.register_buffer("lower_index", th.tril_indices(dim, dim, -1), persistent=False)
+
+    def forward(self, obs: PyTorchObs, with_value: bool = True) -> QuadraticHead:
+        value, (mean, log_diagonal, lower) = self._outputs(self.features(obs), self.sizes, with_value)
+        return QuadraticHead(value, mean.tanh() if self.squash_mean else mean, log_diagonal, lower, self.lower_index)
+
+    def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
+        return buffer_actions.float()
+
+
+class SoftmaxNetwork(QNetwork):
+    """The Q-network for ``Discrete``, ``MultiDiscrete`` and ``MultiBinary`` actions."""
+
+    first_choices: th.Tensor
+    temperature: th.Tensor
+
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Space, estimate_behaviour: bool, **kwargs: Any
+    ):
+        self.sizes = factor_sizes(action_space)
+        super().__init__(observation_space, sum(self.sizes), **kwargs)
+        self.register_buffer("first_choices", th.as_tensor(first_choices(action_space)), persistent=False)
+        self.register_buffer("temperature", th.ones(()))
+        self.behaviour_net = None
+        if estimate_behaviour:
+            n_in, widths = self.features_extractor.features_dim, kwargs["net_arch"]["pi"]
+            self.behaviour_net = Trunk(n_in, widths, self.n_outputs, kwargs["activation_fn"], kwargs["layer_norm"])
+
+    def forward(self, obs: PyTorchObs, with_value: bool = True) -> SoftmaxHead:
+        features = self.features(obs)
+        value, (logits,) = self._outputs(features, [self.n_outputs], with_value)
+        behaviour = None
+        if with_value and self.behaviour_net is not None:
+            # Detached, so that cloning the data shapes nothing that Q uses.
+            behaviour = SoftmaxHead(None, self.behaviour_net(features.detach()), self.sizes, self.temperature)
+        return SoftmaxHead(value, logits, self.sizes, self.temperature, behaviour)
+
+    def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
+        return buffer_actions.long() - self.first_choices
+
+
+def _from_zero(obs: Any, space: spaces.Space) -> Any:
+    """SB3's one-hot encoding ignores a discrete space's ``start``."""
+    if isinstance(space, spaces.Dict):
+        return {key: _from_zero(obs[key], part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
+        return obs.long() - th.tensor(space.start.tolist(), device=obs.device)
+    return obs

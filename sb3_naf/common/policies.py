@@ -1,0 +1,215 @@
+"""The SB3 policy around a Q-network and its target."""
+
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_naf.common.actions import first_choices, to_buffer
+from sb3_naf.common.arguments import refuse_arguments
+from sb3_naf.common.checks import Observation, is_finite
+from sb3_naf.common.networks import QuadraticNetwork, SoftmaxNetwork
+
+
+class QPolicy(BasePolicy):
+    """
+    One Q-network and its target. The action space picks the head: quadratic for ``Box``, else softmax.
+
+    Calling the policy on a batch of observation tensors gives the best actions in the environment's units.
+    That call is what ``torch.export`` and ONNX export.
+
+    :param observation_space: Observation space
+    :param action_space: Action space
+    :param lr_schedule: Learning rate schedule
+    :param net_arch: The hidden layers of each trunk, or ``dict(pi=..., qf=...)`` for the advantage's and V's
+    :param activation_fn: Activation function
+    :param layer_norm: Normalise each hidden layer
+    :param shared_trunk: Compute V and the advantage from the same hidden layers: faster, but less reliable
+    :param squash_mean: ``Box`` actions: put a tanh on mu, as the NAF paper does. It can saturate for good.
+    :param estimate_behaviour: Discrete actions: add a trunk that clones the data, for importance weights
+    :param normalize_observations: Standardise ``Box`` observations that are not images. By default they are,
+        unless a custom features extractor, which may rely on their units, receives them.
+    :param features_extractor_class: Features extractor, which both trunks share
+    :param features_extractor_kwargs: Keyword arguments of the features extractor
+    :param normalize_images: Divide images by 255
+    :param optimizer_class: The optimiser
+    :param optimizer_kwargs: Keyword arguments of the optimiser, except the learning rate
+    """
+
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    q_net: QuadraticNetwork | SoftmaxNetwork
+    q_net_target: QuadraticNetwork | SoftmaxNetwork
+    exploration_std: th.Tensor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        layer_norm: bool = True,
+        shared_trunk: bool = False,
+        squash_mean: bool = False,
+        estimate_behaviour: bool = False,
+        normalize_observations: bool | None = None,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        **unsupported: Any,
+    ):
+        refuse_arguments("policy_kwargs", unsupported)
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class or self.default_extractor,
+            dict(features_extractor_kwargs or {}),
+            normalize_images=normalize_images,
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=dict(optimizer_kwargs or {}),
+            squash_output=isinstance(action_space, spaces.Box),
+        )
+        if normalize_observations is None:
+            normalize_observations = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, NatureCNN)
+        self.net_arch = [64, 64] if net_arch is None else net_arch
+        self._network_settings: dict[str, Any] = {
+            "net_arch": _trunk_widths(self.net_arch, shared_trunk),
+            "activation_fn": activation_fn,
+            "layer_norm": layer_norm,
+            "shared_trunk": shared_trunk,
+            "normalize_images": normalize_images,
+            "normalize_observations": normalize_observations,
+        }
+        extractor = self.make_features_extractor()
+        if isinstance(action_space, spaces.Box):
+            self._network_settings["squash_mean"] = squash_mean
+            self.q_net = QuadraticNetwork(
+                observation_space, action_space, features_extractor=extractor, **self._network_settings
+            )
+            # The algorithm sets it. A buffer, so that a policy saved alone explores as it did.
+            self.register_buffer("exploration_std", th.zeros(()))
+        else:
+            self._network_settings["estimate_behaviour"] = estimate_behaviour
+            self.q_net = SoftmaxNetwork(
+                observation_space, action_space, features_extractor=extractor, **self._network_settings
+            )
+            self._first_choices = first_choices(action_space)
+        self.q_net_target = deepcopy(self.q_net).requires_grad_(False)
+        self.optimizer = optimizer_class(self.q_net.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
+        self.set_training_mode(False)
+
+    def forward(self, obs: PyTorchObs) -> th.Tensor:
+        best = self.q_net(obs, with_value=False).best_action()
+        space = self.action_space
+        if isinstance(space, spaces.Box):
+            low, high = (th.tensor(bound.flatten().tolist(), device=best.device) for bound in (space.low, space.high))
+            best = th.clamp(low + 0.5 * (best + 1) * (high - low), low, high)
+        else:
+            best = best + self.q_net.first_choices
+        return best.reshape(-1, *space.shape or ())
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        if isinstance(self.q_net, SoftmaxNetwork):
+            softmax = self.q_net.forward(observation, with_value=False)
+            return softmax.best_action() if deterministic else softmax.sample()
+        head = self.q_net.forward(observation, with_value=False)
+        return head.best_action() if deterministic else head.sample(float(self.exploration_std))
+
+    def predict(
+        self,
+        observation: Observation,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """
+        The action for an observation, or the actions for a batch of them, inside the action space.
+
+        :param observation: The observation
+        :param state: Returned as it is
+        :param episode_start: Unused
+        :param deterministic: Take the best action instead of exploring
+        :return: The action and ``state``
+        """
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            raise ValueError("predict() got (observation, info), as Gymnasium's reset() returns. Pass the observation.")
+        obs, vectorized = self.obs_to_tensor(observation)
+        if not is_finite(observation):
+            raise ValueError("predict() got an observation with a NaN or an infinity. Check the sensors behind it.")
+        actions = self.to_env(self.act(obs, deterministic))
+        return actions if vectorized else actions[0, ...], state
+
+    def act(self, obs: PyTorchObs, deterministic: bool) -> np.ndarray:
+        """Flat actions as the replay buffer holds them, for a batch of checked observations."""
+        if self.training:
+            self.set_training_mode(False)
+        with th.inference_mode():
+            actions = self._predict(obs, deterministic).cpu().numpy()
+        if not self.squash_output:
+            return actions + self._first_choices
+        if not is_finite(actions):
+            raise FloatingPointError("The network has diverged. Load an earlier checkpoint and lower learning_rate.")
+        return actions
+
+    def to_env(self, buffer_actions: np.ndarray) -> np.ndarray:
+        """A batch of the replay buffer's actions in the environment's units, shape and dtype."""
+        space = self.action_space
+        actions = buffer_actions.reshape(-1, *space.shape or ())
+        if isinstance(space, spaces.Box):
+            # Rounding can carry an action on a bound past it.
+            actions = np.minimum(np.maximum(self.unscale_action(actions), space.low), space.high)
+        return actions.astype(space.dtype, copy=False)
+
+    def value(self, observation: Observation) -> np.ndarray:
+        """V of an observation, or of each in a batch, in the units of the rewards that the model trained on."""
+        obs, vectorized = self.obs_to_tensor(observation)
+        with th.no_grad():
+            values = (self.q_net.value(obs) * self.q_net.reward_scale).cpu().numpy()[:, 0]
+        return values if vectorized else values[0]
+
+    def q_value(self, observation: Observation, action: np.ndarray) -> np.ndarray:
+        """Q of an observation and an action in the environment's units, or of each pair in a batch."""
+        obs, vectorized = self.obs_to_tensor(observation)
+        flat = to_buffer(np.reshape(action, (-1, *(self.action_space.shape or ()))), self.action_space)
+        with th.no_grad():
+            q_values = self.q_net(obs).q_value(self.q_net.to_head(th.tensor(flat, device=self.device)))
+            values = (q_values * self.q_net.reward_scale).cpu().numpy()[:, 0]
+        return values if vectorized else values[0]
+
+    @property
+    def device(self) -> th.device:
+        return self.q_net.reward_scale.device
+
+    def set_training_mode(self, mode: bool) -> None:
+        self.training = mode
+        self.q_net.train(mode)
+        self.q_net_target.eval()
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {
+            **super()._get_constructor_parameters(),
+            **self._network_settings,
+            "lr_schedule": self._dummy_schedule,
+            "features_extractor_class": self.features_extractor_class,
+            "features_extractor_kwargs": self.features_extractor_kwargs,
+            "optimizer_class": self.optimizer_class,
+            "optimizer_kwargs": self.optimizer_kwargs,
+        }
+
+
+def _trunk_widths(net_arch: list[int] | dict[str, list[int]], shared_trunk: bool) -> dict[str, list[int]]:
+    if not isinstance(net_arch, dict):
+        return {"pi": list(net_arch), "qf": list(net_arch)}
+    if set(net_arch) != {"pi", "qf"}:
+        raise ValueError(f"net_arch must be a list of widths or dict(pi=[...], qf=[...]), not {net_arch}.")
+    if shared_trunk and list(net_arch["pi"]) != list(net_arch["qf"]):
+        raise ValueError("shared_trunk=True builds one trunk, so give net_arch as one list of widths.")
+    return {name: list(widths) for name, widths in net_arch.items()}

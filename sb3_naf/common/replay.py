@@ -1,0 +1,71 @@
+"""What the algorithms need from a replay buffer, whether it is ours or any other of SB3's."""
+
+import warnings
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.her import HerReplayBuffer
+
+from sb3_naf.common import buffers
+from sb3_naf.common.buffers import DemoReplayBuffer
+from sb3_naf.common.demo_store import DemonstrationStore, mix
+from sb3_naf.common.update import Batch
+
+
+def store_of(buffer: ReplayBuffer | None) -> DemonstrationStore | None:
+    """The demonstrations that a buffer carries, and saves with itself."""
+    return getattr(buffer, "demonstration_store", None)
+
+
+def has_online(buffer: ReplayBuffer) -> bool:
+    """Whether there is online data to sample. HER needs a finished episode."""
+    return bool(buffer.ep_length.any()) if isinstance(buffer, HerReplayBuffer) else buffer.size() > 0
+
+
+def close_episodes(buffer: ReplayBuffer) -> None:
+    if isinstance(buffer, HerReplayBuffer):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The last trajectory")
+            buffer.truncate_last_trajectory()
+    else:
+        buffers.close_episodes(buffer)
+
+
+def sample(
+    buffer: ReplayBuffer, size: int, demo_fraction: float, n_steps: int, gamma: float, env: VecNormalize | None
+) -> Batch:
+    """Sample with the algorithm's current settings, not those that the buffer was made or saved with."""
+    if isinstance(buffer, DemoReplayBuffer):
+        samples = buffer.sample_with(size, demo_fraction, n_steps, gamma, env)
+    else:
+        store = store_of(buffer)
+        if isinstance(buffer, NStepReplayBuffer):
+            buffer.n_steps, buffer.gamma = n_steps, gamma
+
+        def online(count: int) -> Any:
+            drawn = buffer.sample(count, env)
+            return drawn._replace(discounts=th.full_like(drawn.rewards, gamma)) if drawn.discounts is None else drawn
+
+        samples = mix(
+            size,
+            demo_fraction,
+            None if store is None else lambda count: store.sample(count, n_steps, gamma, env, buffer.device),
+            online if has_online(buffer) else None,
+        )
+    discounts = samples.discounts.addcmul(samples.discounts, samples.dones, value=-1)
+    return Batch(samples.observations, samples.actions, samples.rewards, samples.next_observations, discounts)
+
+
+def deal(batch: Batch, n_batches: int) -> list[Batch]:
+    """Deal the rows out like cards, so that each batch gets its share of demonstrations and relabelled goals."""
+    if n_batches == 1:
+        return [batch]
+
+    def hands(field: Any) -> Any:
+        if isinstance(field, dict):
+            return [dict(zip(field, parts, strict=True)) for parts in zip(*map(hands, field.values()), strict=True)]
+        return field.unflatten(0, (-1, n_batches)).transpose(0, 1).contiguous().unbind()
+
+    return [Batch(*fields) for fields in zip(*map(hands, batch), strict=True)]

@@ -1,0 +1,185 @@
+"""One update: the gradient, its clipping, the optimiser's step and the target's. Plain or compiled."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch as th
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch.optim.adam import adam
+
+from sb3_naf.common.policies import QPolicy
+
+
+class Batch(NamedTuple):
+    """Transitions as a replay buffer gives them. ``discounts`` is 0 where the episode terminated."""
+
+    observations: PyTorchObs
+    actions: th.Tensor
+    rewards: th.Tensor
+    next_observations: PyTorchObs
+    discounts: th.Tensor
+
+
+LossTerms = dict[str, th.Tensor]
+
+
+class Updater:
+    """
+    Updates a policy's networks in place. It owns no state: that stays in the policy and its optimiser.
+
+    :param policy: The policy
+    :param loss: Gives the named terms whose sum is minimised
+    :param max_grad_norm: The limit of the gradient's norm, or None
+    :param compiled: Run the update as one graph from ``torch.compile``
+    """
+
+    def __init__(
+        self, policy: QPolicy, loss: Callable[[Batch], LossTerms], max_grad_norm: float | None, compiled: bool
+    ):
+        self.policy = policy
+        self.loss = loss
+        self.max_grad_norm = max_grad_norm
+        self.compiled = compiled
+        self.optimizer = policy.optimizer
+        self.parameters = [p for p in policy.q_net.parameters() if p.requires_grad]
+        self._online: list[th.Tensor] = list(policy.q_net.parameters())
+        self._target: list[th.Tensor] = list(policy.q_net_target.parameters())
+        self._extractor = policy.q_net.features_extractor
+        self._has_modes = type(self._extractor) is not FlattenExtractor
+        self._running_stats = list(self._extractor.buffers())
+        self._target_running_stats = list(policy.q_net_target.features_extractor.buffers())
+        self._optimizer_state: Any = None
+        self._moments: list[list[th.Tensor]] | None = None
+        self._graphs: dict[Any, Callable[..., Any]] = {}
+        self._rates = th.zeros((), device=policy.device), th.zeros((), device=policy.device)
+        self._rate_values = 0.0, 0.0
+
+    def __call__(self, batch: Batch, tau: float) -> LossTerms:
+        """Make one update, and move the target by ``tau``."""
+        if self.optimizer.state is not self._optimizer_state:
+            self._bind_optimizer()
+        # Of all the modules, only the extractor can have dropout or batch norm.
+        if self._has_modes:
+            self._extractor.train()
+        try:
+            terms = self._compiled_update(batch, tau) if self.compiled else self._plain_update(batch, tau)
+        finally:
+            if self._has_modes:
+                self._extractor.eval()
+        if tau and self._running_stats:
+            th._foreach_copy_(self._target_running_stats, self._running_stats)
+        return terms
+
+    def _gradients(self, batch: Batch) -> tuple[list[th.Tensor], LossTerms]:
+        terms = self.loss(batch)
+        first, *others = terms.values()
+        grads = list(th.autograd.grad(sum(others, first), self.parameters, materialize_grads=True))
+        if self.max_grad_norm is not None:
+            norm = th.linalg.vector_norm(th.stack(th._foreach_norm(grads)))
+            grads = list(th._foreach_mul(grads, self.max_grad_norm / norm.clamp(min=self.max_grad_norm)))
+        return grads, {name: term.detach() for name, term in terms.items()}
+
+    def _plain_update(self, batch: Batch, tau: float) -> LossTerms:
+        grads, terms = self._gradients(batch)
+        self._step(grads, tau)
+        return terms
+
+    @th.no_grad()
+    def _step(self, grads: list[th.Tensor], tau: float) -> None:
+        # A fused kernel reads memory in order, and a convolution's gradient can be laid out otherwise.
+        grads = [grad.contiguous() for grad in grads]
+        if self._moments is None:
+            for parameter, grad in zip(self.parameters, grads, strict=True):
+                parameter.grad = grad
+            self.optimizer.step()
+        else:
+            # What Adam(fused=True).step() ends in. Its way there takes several times as long as the kernel.
+            means, squares, steps = self._moments
+            th._foreach_add_(steps, 1)
+            lr = self.optimizer.param_groups[0]["lr"]
+            th._fused_adam_(self.parameters, grads, means, squares, [], steps, lr=lr, **self._adam_settings())  # type: ignore[call-overload]
+        if tau:
+            th._foreach_lerp_(self._target, self._online, tau)
+
+    def _adam_settings(self) -> dict[str, Any]:
+        group = self.optimizer.param_groups[0]
+        beta1, beta2 = group["betas"]
+        return {
+            "beta1": beta1,
+            "beta2": beta2,
+            "eps": group["eps"],
+            "weight_decay": 0.0,
+            "amsgrad": False,
+            "maximize": False,
+        }
+
+    def _bind_optimizer(self) -> None:
+        """Find plain Adam's state tensors, which loading a state dict replaces."""
+        self._optimizer_state = state = self.optimizer.state
+        self._graphs.clear()
+        self._moments = None
+        group, *other_groups = self.optimizer.param_groups
+        if (
+            type(self.optimizer) is not th.optim.Adam
+            or other_groups
+            or group["weight_decay"]
+            or group["amsgrad"]
+            or group["maximize"]
+            or self.policy.device.type not in ("cpu", "cuda")
+            or not all(parameter.is_contiguous() for parameter in self.parameters)
+        ):
+            return
+        for parameter in self.parameters:
+            entry = state[parameter]
+            entry["step"] = entry.get("step", th.zeros(())).to(parameter.device)
+            entry.setdefault("exp_avg", th.zeros_like(parameter))
+            entry.setdefault("exp_avg_sq", th.zeros_like(parameter))
+        self._moments = [[state[p][name] for p in self.parameters] for name in ("exp_avg", "exp_avg_sq", "step")]
+
+    def _compiled_update(self, batch: Batch, tau: float) -> LossTerms:
+        size = len(batch.rewards)
+        if size not in self._graphs:
+            self._graphs[size] = self._compile(batch)
+        # Rates enter as tensors, or every change of a schedule would compile again.
+        rates = self.optimizer.param_groups[0]["lr"], tau
+        if rates != self._rate_values:
+            self._rate_values = rates
+            for tensor, rate in zip(self._rates, rates, strict=True):
+                tensor.fill_(rate)
+        with th.no_grad():
+            grads, terms = self._graphs[size](*batch)
+        if self._moments is None:
+            self._step(grads, tau)
+        return terms
+
+    def _compile(self, example: Batch) -> Callable[..., Any]:
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        # torch.compile cannot see through autograd.grad, so record the plain path's operations first.
+        saved_stats = [stat.clone() for stat in self._running_stats]
+        gradients = make_fx(lambda *fields: self._gradients(Batch(*fields)))(*example)
+        for stat, saved in zip(self._running_stats, saved_stats, strict=True):
+            stat.copy_(saved)
+        parameters, moments, online, target = self.parameters, self._moments, self._online, self._target
+        settings = {} if moments is None else self._adam_settings()
+        lr, tau = self._rates
+
+        def update(*fields: Any) -> tuple[list[th.Tensor], LossTerms]:
+            grads, terms = gradients(*fields)
+            if moments is None:
+                return grads, terms
+            means, squares, steps = moments
+            adam(parameters, grads, means, squares, [], steps, foreach=False, capturable=True, lr=lr, **settings)  # type: ignore[arg-type]
+            for old, new in zip(target, online, strict=True):
+                old.lerp_(new, tau)
+            return [], terms
+
+        # Graphs are cached per code object, eight at most: a search over models would run out.
+        own_update = FunctionType(update.__code__.replace(), update.__globals__, closure=update.__closure__)
+        if self.policy.device.type == "cuda":
+            for tensor in (*online, *target, *self.policy.buffers(), lr, tau, *(t for m in moments or [] for t in m)):
+                th._dynamo.mark_static_address(tensor)
+            return th.compile(own_update, fullgraph=True, dynamic=False, mode="reduce-overhead")
+        return th.compile(own_update, fullgraph=True, dynamic=False, options={"cpp_wrapper": True})

@@ -1,0 +1,115 @@
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+
+from sb3_naf.common import arguments, losses
+from sb3_naf.common.algorithm import QAlgorithm
+from sb3_naf.common.heads import SoftmaxHead
+from sb3_naf.common.update import LossTerms
+from sb3_naf.nac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NACPolicy
+
+# ent_coef="auto", as a share of the rewards' root mean square.
+AUTO_TEMPERATURE = 0.1
+
+
+class NAC(QAlgorithm):
+    """
+    Normalized Actor-Critic (Gao et al. 2018, https://arxiv.org/abs/1802.05313): one objective that learns from
+    demonstrations and from the environment. It takes the arguments of ``QAlgorithm``, and:
+
+    :param ent_coef: The temperature, in the units of the rewards. ``"auto"`` follows their scale.
+    :param one_sided: Apply the policy term only to actions that did better than Q expected. The paper: False.
+    :param expectile: V tracks this expectile of its targets. The paper: 0.5, their mean.
+    :param importance_clip: Weigh samples by min(pi / b, this), with b cloned from the data. None: no weights.
+    :param exploration_final_eps: The share of uniformly random actions, besides sampling from the policy
+    :param exploration_initial_eps: That share at the start of ``learn``; by default the final one
+    :param exploration_fraction: The part of ``learn`` over which it moves from one to the other
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+    other_actions_remedy = "It needs Discrete, MultiDiscrete or MultiBinary actions. Use NAF for a Box."
+    default_n_steps = 3
+    default_tau = 0.01
+    loss_settings = ("one_sided", "expectile", "importance_clip")
+
+    def __init__(
+        self,
+        policy: str | type[NACPolicy],
+        env: GymEnv | str,
+        *args: Any,
+        ent_coef: float | str = "auto",
+        one_sided: bool = True,
+        expectile: float = 0.7,
+        importance_clip: float | None = None,
+        exploration_final_eps: float = 0.0,
+        exploration_initial_eps: float | None = None,
+        exploration_fraction: float = 0.1,
+        **kwargs: Any,
+    ):
+        self.ent_coef = ent_coef
+        self.one_sided = one_sided
+        self.expectile = expectile
+        self.importance_clip = importance_clip
+        self.exploration_final_eps = exploration_final_eps
+        self.exploration_initial_eps = exploration_initial_eps
+        self.exploration_fraction = exploration_fraction
+        self.exploration_rate = 0.0
+        if importance_clip is not None:
+            kwargs["policy_kwargs"] = {**(kwargs.get("policy_kwargs") or {}), "estimate_behaviour": True}
+        super().__init__(policy, env, *args, **kwargs)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.ent_coef != "auto":
+            arguments.require_range('ent_coef, unless "auto",', self.ent_coef, 0, exclusive=True)
+        arguments.require_range("expectile", self.expectile, 0, 1, exclusive=True)
+        if self.importance_clip is not None:
+            arguments.require_range("importance_clip", self.importance_clip, 0, exclusive=True)
+            if not self.policy_kwargs.get("estimate_behaviour"):
+                raise ValueError("importance_clip needs a network of its own. Pass it when you first build the model.")
+        arguments.require_range("exploration_final_eps", self.exploration_final_eps, 0, 1)
+        arguments.require_range("exploration_initial_eps", self.exploration_initial_eps or 0, 0, 1)
+        arguments.require_range("exploration_fraction", self.exploration_fraction, 0)
+
+    def _sync_policy(self) -> None:
+        scale = float(self.q_net.reward_scale)
+        self.q_net.temperature.fill_(AUTO_TEMPERATURE if self.ent_coef == "auto" else float(self.ent_coef) / scale)
+
+    def _explore(self, obs: PyTorchObs, action_noise: ActionNoise | None) -> np.ndarray:
+        actions = self.policy.act(obs, deterministic=False)
+        rate, elapsed = self.exploration_final_eps, 1 - self._current_progress_remaining
+        if self.exploration_initial_eps is not None and elapsed < self.exploration_fraction:
+            rate += (self.exploration_initial_eps - rate) * (1 - elapsed / self.exploration_fraction)
+        self.exploration_rate = rate
+        if rate > 0:
+            self.logger.record("rollout/exploration_rate", rate)
+            for row in np.flatnonzero(np.random.random(len(actions)) < rate):
+                actions[row] = np.ravel(self.action_space.sample())
+        return actions
+
+    def _loss(self, head: SoftmaxHead, actions: th.Tensor, target: th.Tensor) -> LossTerms:
+        log_prob, weights, terms = head.log_prob(actions), None, {}
+        if self.importance_clip is not None and head.behaviour is not None:
+            behaviour_log_prob = head.behaviour.log_prob(actions)
+            weights = losses.importance_weights(log_prob, behaviour_log_prob, self.importance_clip)
+            terms["behaviour_loss"] = -behaviour_log_prob.mean()
+        with th.no_grad():
+            entropy = head.entropy()
+        terms["policy_loss"], terms["value_loss"] = losses.nac_losses(
+            head.value, log_prob, entropy, head.temperature, target, self.one_sided, self.expectile, weights
+        )
+        return terms
+
+    def _record(self, prefix: str, terms: LossTerms) -> None:
+        super()._record(prefix, terms)
+        self.logger.record(f"{prefix}/ent_coef", self.q_net.temperature.item() * self.q_net.reward_scale.item())

@@ -1,0 +1,24 @@
+"""NAC's policies. Saved models name these classes by their import path."""
+
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
+
+from sb3_naf.common.policies import QPolicy
+
+
+class NACPolicy(QPolicy):
+    """NAC's policy for flat observations. See ``QPolicy`` for the parameters."""
+
+
+MlpPolicy = NACPolicy
+
+
+class CnnPolicy(NACPolicy):
+    """NAC's policy for images."""
+
+    default_extractor = NatureCNN
+
+
+class MultiInputPolicy(NACPolicy):
+    """NAC's policy for ``Dict`` observations."""
+
+    default_extractor = CombinedExtractor

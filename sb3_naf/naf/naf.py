@@ -1,0 +1,74 @@
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+
+from sb3_naf.common import arguments, losses
+from sb3_naf.common.algorithm import QAlgorithm
+from sb3_naf.common.heads import QuadraticHead
+from sb3_naf.common.update import LossTerms
+from sb3_naf.naf.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NAFPolicy
+
+DEFAULT_EXPLORATION_STD = 0.3
+
+
+class NAF(QAlgorithm):
+    """
+    Normalized Advantage Functions (Gu et al. 2016, https://arxiv.org/abs/1603.00748): Q-learning for ``Box``
+    actions, with Q quadratic in the action. It takes the arguments of ``QAlgorithm``, and:
+
+    :param exploration_std: The size of the exploration noise, where the action bounds are -1 and 1. Its shape
+        follows the inverse of the learnt precision. By default 0.3, or 0 if there is ``action_noise``.
+    :param td_loss: ``"mse"``, ``"huber"`` or ``"mae"``
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    action_spaces = (spaces.Box,)
+    other_actions_remedy = "It needs a Box. Use NAC for Discrete, MultiDiscrete and MultiBinary actions."
+    default_n_steps = 3
+    default_tau = 0.01
+    loss_settings = ("td_loss",)
+
+    def __init__(
+        self,
+        policy: str | type[NAFPolicy],
+        env: GymEnv | str,
+        *args: Any,
+        exploration_std: float | None = None,
+        td_loss: str = "mse",
+        **kwargs: Any,
+    ):
+        self.exploration_std = exploration_std
+        self.td_loss = td_loss
+        super().__init__(policy, env, *args, **kwargs)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.exploration_std is not None:
+            arguments.require_range("exploration_std", self.exploration_std, 0)
+        if self.td_loss not in losses.TD_LOSSES:
+            raise ValueError(f"td_loss must be one of {list(losses.TD_LOSSES)}, not {self.td_loss!r}.")
+
+    def _sync_policy(self) -> None:
+        default = DEFAULT_EXPLORATION_STD if self.action_noise is None else 0.0
+        self.policy.exploration_std.fill_(default if self.exploration_std is None else self.exploration_std)
+
+    def _explore(self, obs: PyTorchObs, action_noise: ActionNoise | None) -> np.ndarray:
+        actions = self.policy.act(obs, deterministic=False)
+        if action_noise is not None:
+            actions = np.clip(actions + np.reshape(action_noise(), (len(actions), -1)), -1, 1)
+        return actions
+
+    def _loss(self, head: QuadraticHead, actions: th.Tensor, target: th.Tensor) -> LossTerms:
+        return {
+            "td_loss": losses.td_loss(head.q_value(actions), target, self.td_loss),
+            "box_penalty": losses.box_penalty(head.mean),
+        }
