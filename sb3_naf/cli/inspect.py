@@ -123,7 +123,7 @@ def _fit(what: str, values: np.ndarray, space: Any) -> list[str]:
         on_bound += ((values[rows] == low) | (values[rows] == high)).sum(axis=0) / len(values)
         outside += ((values[rows] < low) | (values[rows] > high)).sum(axis=0) / len(values)
     least, most = np.asarray(values.min(axis=0)), np.asarray(values.max(axis=0))
-    components: dict[str, Any] = {f"{what} {space.shape or ''}": ...}
+    components: dict[str, Any] = {f"{what} {space.shape}" if low.size > 1 else what: ...}
     if 1 < low.size <= MAX_ROWS:
         components = {f"{what}{list(index)}": index for index in np.ndindex(space.shape)}
     return [

@@ -132,6 +132,11 @@ def refuse(bad: np.ndarray, values: np.ndarray, what: str, where: Locator, probl
         raise ValueError(f"{where(first_row + int(index[0]))}: {what}{component} is {values[index]!s}, {problem}")
 
 
+def within(values: np.ndarray, low: Any, high: Any) -> bool:
+    """Whether all values lie within the tightest of the bounds: a quick way past comparing them one by one."""
+    return bool(values.min() >= np.max(low) and values.max() <= np.min(high))
+
+
 def converted(array: np.ndarray, space: Any, what: str, where: Locator) -> np.ndarray:
     """
     The array in the space's dtype, copied only if that differs.

@@ -81,7 +81,7 @@ def _check_source(source: Episodes, env: Environment, reward_fn: RewardFn | None
 def _actions(source: Episodes, space: Any, clip: bool) -> np.ndarray:
     where = locator(source.name, source.lengths, source.place)
     actions = arrays.converted(arrays.shaped(source.actions, space, "action", where), space, "action", where)
-    if not isinstance(space, spaces.Box):
+    if not isinstance(space, spaces.Box) or arrays.within(actions, space.low, space.high):
         return actions
     clipped = np.clip(actions, space.low, space.high)
     if not clip:
@@ -137,6 +137,8 @@ def _check_ranges(source: Episodes, env: Environment, states: Observations) -> N
         if key in env.stacks or space.dtype.kind != "f" or not (space.bounded_below & space.bounded_above).any():
             continue
         values, width = arrays.parts(states)[key], space.high.astype(np.float64) - space.low
+        if arrays.within(values, space.low - width, space.high + width):
+            continue
         problem = (
             f"far outside {space}. Check the environment, the units and the order of the values. If the "
             "environment does leave its bounds like this, give load_demonstrations check_spaces=False."

@@ -50,8 +50,9 @@ class Demonstrations:
         self._set("actions", _checked(self.actions, self.action_space, n_steps, "action", at_step))
         self._set("rewards", _checked(self.rewards, REWARD_SPACE, n_steps, "reward", at_step))
         low, high = arrays.bounds(self.action_space)
-        outside = (self.actions < low) | (self.actions > high)
-        arrays.refuse(outside, self.actions, "action", at_step, f"outside {self.action_space}.")
+        if not arrays.within(self.actions, low, high):
+            outside = (self.actions < low) | (self.actions > high)
+            arrays.refuse(outside, self.actions, "action", at_step, f"outside {self.action_space}.")
 
         given = arrays.matching_parts(self.states, self.observation_space, "Demonstrations")
         states = {

@@ -110,8 +110,9 @@ class EndRule:
             last_row = int(np.cumsum(lengths)[unsettled.argmax()]) - 1
             raise ValueError(
                 f"{locator(name, lengths, place)(last_row)}: the data does not say whether the episode ends here in a "
-                f"terminal state or was cut short, and {reason}. Give load_demonstrations episode_end='terminated' or "
-                "episode_end='truncated', or max_episode_steps= the limit under which the data was recorded."
+                f"terminal state or was cut short, and {reason}. If the environment is right and no steps are missing, "
+                "give load_demonstrations episode_end='terminated' or episode_end='truncated', or max_episode_steps= "
+                "the limit under which the data was recorded."
             )
         return terminated | (unsettled & (self.fallback == "terminated"))
 

@@ -24,6 +24,8 @@ def check_destination(path: str | os.PathLike) -> Path:
     folder = Path(path).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{path} already exists and is never overwritten. Choose a new name, or delete it first.")
+    if folder == Path.cwd().resolve():
+        raise FileExistsError(f"{path} is the current folder, which saving would replace. Name a folder in it.")
     parent = next(parent for parent in folder.parents if parent.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise PermissionError(f"{path} cannot be created: {parent} is not a folder that you may write to.")

@@ -35,8 +35,6 @@ def find_layout(
     """
     if unknown := set(columns) - set(ROLES):
         raise ValueError(f"columns has the unknown keys {sorted(unknown)}. Its keys are {list(ROLES)}.")
-    if not rows:
-        raise ValueError(f"{name}: the file is empty.")
     problems = []
     for number, header in enumerate(rows):
         try:
@@ -45,8 +43,9 @@ def find_layout(
             problems.append(error.args[0])
     likeliest = max(range(len(rows)), key=lambda number: sum(cell[:1].isalpha() for cell in rows[number]))
     raise ValueError(
-        f"{name}: {problems[likeliest]}. The header seems to be {[cell[:40] for cell in rows[likeliest][:30]]}. "
-        "Name your own columns with columns={'obs': [...], 'action': [...], 'reward': ...}. A CSV file must be UTF-8."
+        f"{name}: {problems[likeliest]}. The header seems to be {[cell[:40] for cell in rows[likeliest][:30] if cell]}. "
+        "Name your own columns with columns={'obs': [...], 'action': [...], 'reward': ...}. "
+        "If that header is garbled, save the file as CSV in UTF-8, with no stray quotes."
     )
 
 

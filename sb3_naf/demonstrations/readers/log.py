@@ -66,13 +66,14 @@ class _Log:
         header, self.layout = find_layout(headers, list(by_key), columns, table.name)
         self.titles = headers[header]
         episode = self.layout.pop(("episode", None), None)
-        self.n_rows = table.select(header, [column for found in self.layout.values() for column in found])
+        numeric = [(role, column) for role, found in self.layout.items() for column in found]
+        self.n_rows = table.select(header, [column for _, column in numeric])
         if not self.n_rows:
             raise ValueError(f"{table.name}: there are no rows below the header.")
-        self.values = {}
-        with arrays.progress_bar(len(self.layout), "Reading the log") as progress:
-            for role, found in self.layout.items():
-                self.values[role] = [table.numbers(column) for column in found]
+        self.values: dict[tuple[str, str | None], list[np.ndarray]] = {role: [] for role in self.layout}
+        with arrays.progress_bar(len(numeric), "Reading columns") as progress:
+            for role, column in numeric:
+                self.values[role].append(table.numbers(column))
                 progress.update()
 
         self.episodes = None if episode is None else table.labels(episode[0])

@@ -1,7 +1,8 @@
 """Gets columns of numbers out of CSV and Parquet files. What they mean is the business of ``log``."""
 
+import re
+import sys
 import tempfile
-from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ from sb3_naf.demonstrations.episodes import damaged
 
 #: The header must be among this many rows at the top of a CSV file.
 HEADER_ROWS = 200
+#: Room for rows that are longer than those from which DuckDB took the width.
+SPARE_COLUMNS = 4
 #: What reading a CSV file takes, in bytes of memory per byte of text.
 CSV_MEMORY_FACTOR = 6
 #: Written with this many digits, a separator may be a decimal mark or group thousands.
@@ -68,9 +71,7 @@ class ArrowTable:
 class CsvTable:
     """The cells of a CSV file as text in DuckDB, whose reader finds the dialect. It has ``ArrowTable``'s methods."""
 
-    def __init__(
-        self, database: duckdb.DuckDBPyConnection, lines: np.ndarray, ends_in_newline: bool, name: str
-    ) -> None:
+    def __init__(self, database: duckdb.DuckDBPyConnection, lines: list[int], ends_in_newline: bool, name: str) -> None:
         self.database, self.lines, self.ends_in_newline, self.name = database, lines, ends_in_newline, name
         self.fields = database.table("cells").columns
 
@@ -163,6 +164,38 @@ def open_parquet(path: Path) -> ArrowTable:
         return ArrowTable(file.read(), str(path))
 
 
+def _read_cells(database: duckdb.DuckDBPyConnection, file: Path) -> str:
+    """Make the table ``cells`` and return the delimiter. Left to itself, DuckDB would skip rows of another width."""
+    options = "header = false, null_padding = true, quote = '\"', escape = '\"'"
+    query = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, {options}, all_varchar = true, ignore_errors = true)"
+    ((delimiter, width),) = database.execute(query, [str(file)]).fetchall()
+    fields = {f"column{number}": "VARCHAR" for number in range(width + SPARE_COLUMNS)}
+    # The odd nullstr tells an empty cell from one that a short row lacks
+    database.execute(
+        f"CREATE TABLE cells AS FROM read_csv(?, {options}, delim = ?, columns = {fields}, auto_detect = false, "
+        "nullstr = '\\N', parallel = false)",
+        [str(file), delimiter],
+    )
+    return delimiter
+
+
+def _first_lines(database: duckdb.DuckDBPyConnection, lines: list[int], delimiter: str, path: Path) -> list[int]:
+    """The line on which each row begins. A quoted cell may span lines, but may not swallow rows."""
+    ((n_rows,),) = database.sql("SELECT count(*) FROM cells").fetchall()
+    if n_rows == len(lines):
+        return lines
+    text = f"concat({', '.join(database.table('cells').columns)})"
+    spans = dict(database.sql(f"SELECT rowid, {text} FROM cells WHERE contains({text}, chr(10))").fetchall())
+    first_lines, position = [], 0
+    for row in range(n_rows):
+        first_lines.append(lines[position])
+        continued = spans.get(row, "").partition("\n")[2]
+        position += 1 + spans.get(row, "").count("\n")
+        if continued.count(delimiter) > 2 or (row == n_rows - 1 and position != len(lines)):
+            raise ValueError(f"{path}: line {first_lines[-1]}: a quote opens here and swallows rows. Remove it.")
+    return first_lines
+
+
 @contextmanager
 def open_csv(path: Path) -> Iterator[CsvTable]:
     """Read a CSV file."""
@@ -172,20 +205,22 @@ def open_csv(path: Path) -> Iterator[CsvTable]:
         tempfile.TemporaryDirectory() as folder,
         duckdb.connect(config=config | {"temp_directory": folder}) as database,
     ):
+        database.execute(f"SET enable_progress_bar_print = {sys.stdout.isatty()}")
         # DuckDB gets a copy: it would take the user's path as a pattern, and it does not tell line numbers
-        copy, lines, line = Path(folder, "log.csv"), array("q"), ""
+        copy, lines, line = Path(folder, "log.csv"), [], ""
         with open(path, encoding="utf-8-sig", errors="replace") as text, open(copy, "w", encoding="utf-8") as out:
             for number, line in enumerate(text, start=1):
                 if not line.isspace():
                     lines.append(number)
                     out.write(line)
+        if not lines:
+            raise ValueError(f"{path}: the file is empty.")
         try:
-            database.execute(
-                "CREATE TABLE cells AS FROM read_csv(?, header = false, skip = 0, all_varchar = true, comment = '', "
-                "null_padding = true, nullstr = '\\N', sample_size = -1, parallel = false, hive_partitioning = false)",
-                [str(copy)],
-            )
+            delimiter = _read_cells(database, copy)
         except duckdb.Error as error:
-            cause = str(error).replace(str(copy), path.name).splitlines()[0]
-            raise ValueError(f"{path} is not a table that can be read ({cause}). Save it as CSV in UTF-8.") from error
-        yield CsvTable(database, np.array(lines), line.endswith("\n"), str(path))
+            where = re.search(r"Error on Line: (\d+)", str(error))
+            at = f"line {lines[min(int(where[1]), len(lines)) - 1]}" if where else "the file"
+            raise ValueError(
+                f"{path}: {at} cannot be read as CSV. Look for a stray quote or surplus cells, and save it as UTF-8."
+            ) from error
+        yield CsvTable(database, _first_lines(database, lines, delimiter, path), line.endswith("\n"), str(path))

@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from sb3_naf.demonstrations import Demonstrations
+
+DATA = Path(__file__).parents[1] / "data" / "demonstrations"
+VECTOR = spaces.Box(-10, 10, (2,))
+TORQUE = spaces.Box(-1, 1, (1,))
+IMAGE = spaces.Box(0, 255, (8, 6, 3), np.uint8)
+
+
+class Noise(gym.Env):
+    """Shows random values of any space. Episodes terminate after `length` steps."""
+
+    def __init__(self, observation_space=VECTOR, action_space=TORQUE, length=5):
+        self.observation_space, self.action_space, self.length = observation_space, action_space, length
+        self.taken = []
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.taken.append(action)
+        return self.observation_space.sample(), float(self.steps), self.steps == self.length, False, {}
+
+
+def samples(space, n):
+    values = [space.sample() for _ in range(n)]
+    if isinstance(space, spaces.Dict):
+        return {key: np.array([value[key] for value in values]) for key in space.spaces}
+    return np.array(values)
+
+
+def random_demos(observation_space=VECTOR, action_space=TORQUE, lengths=(3, 1, 4), terminal=(1, 0, 0), seed=0):
+    observation_space.seed(seed)
+    action_space.seed(seed)
+    n_steps, last = sum(lengths), np.cumsum(lengths) - 1
+    terminated, truncated = np.zeros((2, n_steps), dtype=bool)
+    terminated[last], truncated[last] = terminal, np.logical_not(terminal)
+    return Demonstrations(
+        observation_space=observation_space,
+        action_space=action_space,
+        states=samples(observation_space, n_steps + len(lengths)),
+        actions=samples(action_space, n_steps),
+        rewards=np.random.default_rng(seed).normal(size=n_steps),
+        terminated=terminated,
+        truncated=truncated,
+    )
+
+
+def as_mapping(demos):
+    return {
+        "observations": demos.observations,
+        "actions": demos.actions.copy(),
+        "rewards": demos.rewards.copy(),
+        "next_observations": demos.next_observations,
+        "terminals": demos.terminated.copy(),
+        "timeouts": demos.truncated.copy(),
+    }
+
+
+def assert_same(actual, expected):
+    for field in ("states", "state_index", "actions", "rewards", "terminated", "truncated"):
+        got, wanted = getattr(actual, field), getattr(expected, field)
+        if not isinstance(wanted, dict):
+            got, wanted = {"": got}, {"": wanted}
+        assert got.keys() == wanted.keys()
+        for key in wanted:
+            np.testing.assert_array_equal(got[key], wanted[key], err_msg=field, strict=True)
+
+
+class Touch:
+    """Creates a file when it is unpickled."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return open, (self.path, "w")

@@ -1,0 +1,83 @@
+import json
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from sb3_naf.demonstrations import load_demonstrations
+from tests.demonstrations.helpers import DATA, IMAGE, TORQUE, VECTOR, Noise, assert_same, random_demos
+
+minari = pytest.importorskip("minari")
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    return shutil.copytree(DATA / "minari", tmp_path / "minari")
+
+
+def test_ids_datasets_and_episodes():
+    expected = load_demonstrations(DATA / "cartpole_mixed_infos", "CartPole-v1")
+    dataset = minari.load_dataset("cartpole/mixed-v0")
+    for source in ("cartpole/mixed-v0", dataset, list(dataset.iterate_episodes())):
+        assert_same(load_demonstrations(source, "CartPole-v1"), expected)
+    best = dataset.filter_episodes(lambda episode: episode.rewards.sum() > 400)
+    assert load_demonstrations(best, "CartPole-v1").episode_lengths.tolist() == [500, 500, 500, 493]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_dict_observations_and_a_termination_at_the_limit():
+    demos = random_demos(spaces.Dict(camera=IMAGE, joints=VECTOR), lengths=[3], terminal=[True])
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=demos.states,
+        actions=demos.actions,
+        rewards=demos.rewards,
+        terminations=demos.terminated,
+        truncations=demos.terminated,
+    )
+    minari.create_dataset_from_buffers(
+        "noise-v0", [episode], observation_space=demos.observation_space, action_space=TORQUE
+    )
+    assert_same(load_demonstrations("noise-v0", Noise(demos.observation_space)), demos)
+
+
+def test_an_unknown_id_is_not_downloaded():
+    with pytest.raises(FileNotFoundError, match="minari download cartpole/other-v0"):
+        load_demonstrations("cartpole/other-v0", "CartPole-v1")
+
+
+def test_other_action_units_are_refused():
+    env = gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), np.float32(-5), np.float32(5))
+    with pytest.raises(ValueError, match=r"recorded with actions Box from \[-2\] to \[2\]"):
+        load_demonstrations("pendulum/scripted-v0", env)
+
+
+def test_the_entry_point_in_a_dataset_is_never_called(root, tmp_path):
+    file = root / "cartpole/mixed-v0/data/metadata.json"
+    metadata = json.loads(file.read_text())
+    spec = json.loads(metadata["env_spec"]) | {"entry_point": "os:mkdir", "kwargs": {"path": str(tmp_path / "ran")}}
+    metadata["env_spec"] = json.dumps(spec)
+    file.write_text(json.dumps(metadata))
+    assert load_demonstrations("cartpole/mixed-v0", "CartPole-v1").n_episodes == 12
+    del metadata["action_space"]
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(ValueError, match="would run the code"):
+        load_demonstrations("cartpole/mixed-v0", "CartPole-v1")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "env"),
+    [
+        ("cartpole/mixed-v0", "main_data.hdf5", "CartPole-v1"),
+        ("cartpole/mixed-v0", "metadata.json", "CartPole-v1"),
+        ("pendulum/scripted-v0", "4/part-0.arrow", "Pendulum-v1"),
+    ],
+)
+def test_a_cut_file_is_named(root, name, file, env):
+    path = root / name / "data" / file
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(ValueError, match=f"{name.split('/')[1]}.* is cut short"):
+        load_demonstrations(name, env)
