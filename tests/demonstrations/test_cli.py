@@ -43,7 +43,7 @@ def test_record_a_model_with_statistics_where_rl_zoo_keeps_them(tmp_path):
     model.save(tmp_path / "model")
     (tmp_path / "Pendulum-v1").mkdir()
     env.save(tmp_path / "Pendulum-v1" / "vecnormalize.pkl")
-    flags = "--env Pendulum-v1 --algo sac --frame-stack 2 -n 1".split()
+    flags = ["--env", "Pendulum-v1", "--algo", "sac", "--frame-stack", "2", "-n", "1"]
     run("record", tmp_path / "set", "--model", tmp_path / "model.zip", *flags)
     demos = load_demonstrations(tmp_path / "set", env)
     expected, _ = model.predict(env.normalize_obs(demos.observations), deterministic=True)

@@ -42,8 +42,9 @@ def find_layout(
         except LookupError as error:
             problems.append(error.args[0])
     likeliest = max(range(len(rows)), key=lambda number: sum(cell[:1].isalpha() for cell in rows[number]))
+    header = [cell[:40] for cell in rows[likeliest][:30] if cell]
     raise ValueError(
-        f"{name}: {problems[likeliest]}. The header seems to be {[cell[:40] for cell in rows[likeliest][:30] if cell]}. "
+        f"{name}: {problems[likeliest]}. The header seems to be {header}. "
         "Name your own columns with columns={'obs': [...], 'action': [...], 'reward': ...}. "
         "If that header is garbled, save the file as CSV in UTF-8, with no stray quotes."
     )
