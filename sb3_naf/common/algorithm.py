@@ -23,7 +23,8 @@ from sb3_naf.common.update import Batch, LossTerms, Updater
 # The scales of observations and rewards follow the replayed data: one sample every so many updates.
 CALIBRATION_INTERVAL = 50
 CALIBRATION_SIZE = 512
-# Several updates' batches are drawn at once, up to about this many observed numbers.
+# Batches are drawn ahead: for no more steps than this, and about this many observed numbers.
+SAMPLING_DELAY = 8
 SAMPLING_LIMIT = 2**20
 
 
@@ -139,7 +140,9 @@ class QAlgorithm(TwoPhaseAlgorithm):
         self.demo_fraction = demo_fraction
         self.compile = compile
         self._n_calibrations = 0
+        self._is_offline = False
         self._updater: tuple[Any, Updater] | None = None
+        self._drawn: tuple[Any, list[Batch]] | None = None
         self._unread_demonstrations = demonstrations
         if _init_setup_model:
             self._setup_model()
@@ -150,6 +153,8 @@ class QAlgorithm(TwoPhaseAlgorithm):
             raise ValueError(f"{type(self).__name__} cannot act in {action_space}. {self.other_actions_remedy}")
         if isinstance(action_space, spaces.Box):
             arguments.check_box_actions(action_space)
+        elif len(action_space.shape or ()) > 1:
+            raise ValueError(f"SB3 cannot store the actions {action_space}. Flatten them to one axis in a wrapper.")
         arguments.check_observations(observation_space)
 
     def _check_settings(self) -> None:
@@ -209,10 +214,11 @@ class QAlgorithm(TwoPhaseAlgorithm):
     def _prepare_training(self) -> None:
         self._check_settings()
         super()._prepare_training()
+        self._drawn = None
         self._sync_policy()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_updater"]
+        return [*super()._excluded_save_params(), "_updater", "_drawn"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
@@ -238,20 +244,22 @@ class QAlgorithm(TwoPhaseAlgorithm):
         """The actions to take while learning, as the replay buffer holds them."""
 
     @abstractmethod
-    def _loss(self, head: Any, actions: th.Tensor, target: th.Tensor) -> LossTerms:
-        """The terms to minimise, given the head at s, the actions taken and r + gamma V'(s')."""
+    def _loss(self, head: Any, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
+        """The terms to minimise, given the head at s, the actions, r + gamma V'(s') and the rows' origin."""
 
     def _batch_loss(self, batch: Batch) -> LossTerms:
         q_net = self.policy.q_net
         with th.no_grad():
             next_value = self.policy.q_net_target.value(batch.next_observations)
             target = (batch.discounts * next_value).addcdiv_(batch.rewards, q_net.reward_scale)
-        return self._loss(q_net.forward(batch.observations), q_net.to_head(batch.actions), target)
+        return self._loss(q_net.forward(batch.observations), q_net.to_head(batch.actions), target, batch.demonstrated)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        self._is_offline = False
         self._record("train", self._update(gradient_steps, batch_size or self.batch_size, self.demo_fraction))
 
     def _train_offline(self, log_prefix: str) -> None:
+        self._is_offline = True
         self._record(log_prefix, self._update(1, self.batch_size, demo_fraction=1.0))
 
     def _update(self, n_updates: int, batch_size: int, demo_fraction: float) -> LossTerms:
@@ -265,19 +273,25 @@ class QAlgorithm(TwoPhaseAlgorithm):
             group["lr"] = learning_rate
 
         terms: LossTerms = {}
-        while n_updates > 0:
-            n_batches = 1
-            if n_updates > 1:
-                fitting = SAMPLING_LIMIT // (batch_size * spaces.flatdim(self.observation_space))
-                n_batches = min(n_updates, max(fitting, 1))
-            for batch in replay.deal(self._sample(n_batches * batch_size, demo_fraction, self.n_steps), n_batches):
-                if self._n_updates % CALIBRATION_INTERVAL == 0:
-                    self._calibrate(demo_fraction)
-                target_is_due = (self._n_updates + 1) % self.target_update_interval == 0
-                terms = updater(batch, self.tau if target_is_due else 0.0)
-                self._n_updates += 1
-            n_updates -= n_batches
+        for remaining in range(n_updates, 0, -1):
+            batch = self._next_batch(batch_size, demo_fraction, remaining)
+            if self._n_updates % CALIBRATION_INTERVAL == 0:
+                self._calibrate(demo_fraction)
+            target_is_due = (self._n_updates + 1) % self.target_update_interval == 0
+            terms = updater(batch, self.tau if target_is_due else 0.0)
+            self._n_updates += 1
         return terms
+
+    def _next_batch(self, size: int, demo_fraction: float, n_wanted: int) -> Batch:
+        """One of several batches drawn together: a draw costs about the same for one as for ten."""
+        buffer = self.replay_buffer
+        key = (buffer, replay.store_of(buffer), size, demo_fraction, self.n_steps, self.gamma)
+        if self._drawn is None or self._drawn[0] != key or not self._drawn[1]:
+            if self.train_freq.unit == TrainFrequencyUnit.STEP:
+                n_wanted = max(n_wanted, SAMPLING_DELAY // (self.n_envs * self.train_freq.frequency))
+            n_batches = max(1, min(n_wanted, SAMPLING_LIMIT // (size * spaces.flatdim(self.observation_space))))
+            self._drawn = key, replay.deal(self._sample(n_batches * size, demo_fraction, self.n_steps), n_batches)
+        return self._drawn[1].pop()
 
     def _sample(self, size: int, demo_fraction: float, n_steps: int) -> Batch:
         return replay.sample(self.replay_buffer, size, demo_fraction, n_steps, self.gamma, self._vec_normalize_env)
@@ -296,8 +310,7 @@ class QAlgorithm(TwoPhaseAlgorithm):
         self._sync_policy()
         for old, new in zip(target.standardisers.buffers(), q_net.standardisers.buffers(), strict=True):
             old.copy_(new)
-        for old, new in zip(target.buffers(recurse=False), q_net.buffers(recurse=False), strict=True):
-            old.copy_(new)
+        target.reward_scale.copy_(q_net.reward_scale)
 
     def _sync_policy(self) -> None:
         """Write the algorithm's settings that the policy needs into it."""

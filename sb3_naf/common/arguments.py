@@ -77,5 +77,6 @@ def check_box_actions(space: spaces.Box) -> None:
 
 def check_observations(space: spaces.Space) -> None:
     for part in space.spaces.values() if isinstance(space, spaces.Dict) else [space]:
-        if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        is_vector_of_choices = isinstance(part, spaces.MultiDiscrete) and len(part.shape) == 1
+        if not is_vector_of_choices and not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiBinary):
             raise ValueError(f"The observations {part} are not supported. Wrap the environment in FlattenObservation.")

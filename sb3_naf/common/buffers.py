@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_naf.common.arguments import require_count, require_range
-from sb3_naf.common.demo_store import DemonstrationStore, LeftOut, mix
+from sb3_naf.common.demo_store import DemonstrationStore, LeftOut, demonstrated_rows, mix
 from sb3_naf.common.formats import BUFFER_FORMAT, check_format
 from sb3_naf.common.sampling import n_step_returns, to_samples
 from sb3_naf.demonstrations import Demonstrations
@@ -99,22 +99,19 @@ class DemoReplayBuffer(ReplayBuffer):
                 "This model trained with demonstrations, which its file does not hold. Call load_replay_buffer(path), "
                 "or load it with replay_buffer_kwargs=dict(demonstrations=demos, ...); None there drops them."
             )
+        store: Any = self.demonstration_store
         gamma = 1.0 if self.gamma is None else self.gamma
-        batch = self.sample_with(batch_size, self.demo_fraction, self.n_steps, gamma, env)
+        batch = mix(
+            batch_size,
+            demonstrated_rows(batch_size, self.demo_fraction, store is not None, self.size() > 0),
+            lambda size: store.sample(size, self.n_steps, gamma, env, self.device),
+            lambda size: self.sample_online(size, self.n_steps, gamma, env),
+        )
         # Without discounts, SB3's algorithms use their own gamma.
         return batch._replace(discounts=None) if self.gamma is None else batch
 
-    def sample_with(self, size: int, demo_fraction: float, n_steps: int, gamma: float, env: VecNormalize | None) -> Any:
-        """Sample with the caller's settings in place of the buffer's."""
-        store = self.demonstration_store
-        return mix(
-            size,
-            demo_fraction,
-            None if store is None else lambda count: store.sample(count, n_steps, gamma, env, self.device),
-            None if self.size() == 0 else lambda count: self._sample_online(count, n_steps, gamma, env),
-        )
-
-    def _sample_online(self, size: int, n_steps: int, gamma: float, env: VecNormalize | None) -> Any:
+    def sample_online(self, size: int, n_steps: int, gamma: float, env: VecNormalize | None) -> Any:
+        """Sample the online data alone, with the caller's settings."""
         # Indices into the arrays with rows and environments flattened: an episode's next step is n_envs further.
         n_envs, capacity = self.n_envs, self.buffer_size * self.n_envs
         first = np.random.randint(self.size() * n_envs, size=size)

@@ -83,16 +83,20 @@ def _gather(states: np.ndarray, rows: np.ndarray, shape: tuple[int, ...]) -> np.
     return np.ascontiguousarray(states[rows]).reshape(len(rows), *shape)
 
 
-def mix(
-    size: int, demo_fraction: float, demonstrated: Callable[[int], Any] | None, online: Callable[[int], Any] | None
-) -> Any:
-    """A batch that starts with its share of demonstrations. A side that is None leaves the batch to the other."""
-    if demonstrated is None and online is None:
+def demonstrated_rows(size: int, demo_fraction: float, has_demonstrations: bool, has_online: bool) -> int:
+    """The demonstrations' share of a batch. A side that has no data leaves the batch to the other."""
+    if has_demonstrations and has_online:
+        return round(demo_fraction * size)
+    if not has_demonstrations and not has_online:
         raise ValueError("The replay buffer is empty. Give it demonstrations, or take steps before sampling.")
-    n_demonstrated = 0 if demonstrated is None else size if online is None else round(demo_fraction * size)
-    counts = ((demonstrated, n_demonstrated), (online, size - n_demonstrated))
-    parts = [sample(count) for sample, count in counts if sample is not None and count]
-    return parts[0] if len(parts) == 1 else concatenate(*parts)
+    return size if has_demonstrations else 0
+
+
+def mix(size: int, n_demonstrated: int, demonstrated: Callable[[int], Any], online: Callable[[int], Any]) -> Any:
+    """A batch that starts with its demonstrations."""
+    if n_demonstrated in (0, size):
+        return demonstrated(size) if n_demonstrated else online(size)
+    return concatenate(demonstrated(n_demonstrated), online(size - n_demonstrated))
 
 
 class LeftOut:

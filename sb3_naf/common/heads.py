@@ -59,6 +59,10 @@ class QuadraticHead:
             return self.value.add((whitened * whitened).sum(1, keepdim=True), alpha=-0.5)
         return self.value.addcmul(whitened, whitened, value=-0.5)
 
+    def with_fixed_peak(self) -> "QuadraticHead":
+        """The same Q, whose gradient reaches L alone."""
+        return QuadraticHead(self.value.detach(), self.mean.detach(), self.log_diagonal, self.lower, self.lower_index)
+
     def best_action(self) -> th.Tensor:
         return self.mean.clamp(-1, 1)
 

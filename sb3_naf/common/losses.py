@@ -4,6 +4,9 @@ import torch as th
 from torch.nn import functional as F
 
 TD_LOSSES = {"mse": F.mse_loss, "huber": F.huber_loss, "mae": F.l1_loss}
+CLONING_SHARPNESS = 1.5
+# Bounds the log of a weight.
+CLONING_LIMIT = 2.0
 
 
 def td_loss(q_value: th.Tensor, target: th.Tensor, kind: str) -> th.Tensor:
@@ -15,6 +18,28 @@ def td_loss(q_value: th.Tensor, target: th.Tensor, kind: str) -> th.Tensor:
 def box_penalty(mean: th.Tensor) -> th.Tensor:
     """mean of max(|mu| - 1, 0)^2 over (batch, d). Unlike a tanh, it always leaves mu a gradient back into the box."""
     return F.mse_loss(mean, mean.detach().clamp(-1, 1))
+
+
+def expectile_loss(value: th.Tensor, target: th.Tensor, expectile: float) -> th.Tensor:
+    """mean of 2 |expectile - 1(V > target)| (V - target)^2: V settles on that expectile of its targets."""
+    assert value.shape == target.shape
+    error = value - target
+    return (th.where(error < 0, 2 * expectile, 2 - 2 * expectile) * error * error).mean()
+
+
+def weighted_cloning(mean: th.Tensor, actions: th.Tensor, advantage: th.Tensor, rows: th.Tensor) -> th.Tensor:
+    """
+    sum of w |mu - a|^2 over the rows marked 1, where w sums to 1 and grows exponentially with the advantage.
+
+    Advantages count in units of their root mean square. Every row keeps some weight: with none where the
+    advantage is negative, errors in V hide whole regions of an expert's log.
+    """
+    assert mean.shape == actions.shape and advantage.shape == rows.shape
+    with th.no_grad():
+        spread = ((rows * advantage.square()).sum() / rows.sum().clamp(min=1)).sqrt()
+        weights = rows * (CLONING_SHARPNESS * advantage / (spread + 1e-8)).clamp(-CLONING_LIMIT, CLONING_LIMIT).exp()
+        weights = weights / weights.sum().clamp(min=1e-8)
+    return (weights * (mean - actions).square()).sum()
 
 
 def nac_losses(

@@ -1,5 +1,6 @@
 """The Q-network: observations in, a head out."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,16 @@ from sb3_naf.common.heads import QuadraticHead, SoftmaxHead
 from sb3_naf.common.scaling import Standardiser
 
 # Values are sums of many rewards: without this gain, the weights need thousands of updates to reach them.
-VALUE_GAIN = 10.0
+VALUE_GAIN = 20.0
 
 
 class Trunk(nn.Module):
-    """Hidden layers, each linear, then normalised, then activated; and a linear output that starts near 0."""
+    """Hidden layers and a linear output that starts near 0. Normalising past the first layer measured no better."""
 
     def __init__(self, n_in: int, widths: list[int], n_out: int, activation_fn: type[nn.Module], layer_norm: bool):
         super().__init__()
         sizes = [n_in, *widths, n_out]
-        layers = [nn.Linear(a, b) for a, b in zip(sizes[:-1], sizes[1:], strict=True)]
+        layers = [nn.Linear(a, b) for a, b in pairwise(sizes)]
         with th.no_grad():
             layers[-1].weight.mul_(0.1)
             layers[-1].bias.zero_()
@@ -36,15 +37,16 @@ class Trunk(nn.Module):
 
     def forward(self, x: th.Tensor) -> th.Tensor:
         # The containers' own iterators would take longer than the arithmetic.
-        weights: Any = self.weights._parameters.values()
-        biases: Any = self.biases._parameters.values()
-        for weight, bias, activation in zip(weights, biases, [*self.activations, None], strict=True):
+        modules: Any = self._modules
+        layers = zip(modules["weights"]._parameters.values(), modules["biases"]._parameters.values(), strict=True)
+        normalise = self.layer_norm
+        for activation, (weight, bias) in zip(modules["activations"], layers, strict=False):
             x = th.addmm(bias, x, weight)
-            if activation is not None:
-                if self.layer_norm:
-                    x = th.layer_norm(x, bias.shape)
-                x = x.relu() if type(activation) is nn.ReLU else activation(x)
-        return x
+            if normalise:
+                x, normalise = th.layer_norm(x, bias.shape), False
+            x = x.relu_() if type(activation) is nn.ReLU else activation(x)
+        weight, bias = next(layers)
+        return th.addmm(bias, x, weight)
 
 
 class QNetwork(nn.Module):
@@ -90,7 +92,7 @@ class QNetwork(nn.Module):
             and not is_image_space(part, normalized_image=not (normalize_images or flat))
         }
         self.standardised_keys: list[Any] = list(boxes)
-        self.standardisers = nn.ModuleList(Standardiser(box) for box in boxes.values())
+        self.standardisers: Any = nn.ModuleList(Standardiser(box) for box in boxes.values())
         self._is_vector = type(features_extractor) is FlattenExtractor and None in boxes and len(boxes[None].shape) == 1
 
     def features(self, obs: Any) -> th.Tensor:

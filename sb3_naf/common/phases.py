@@ -71,12 +71,13 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         store = None
         if source is not None:
             if self.env is not None:
-                source = load_demonstrations(source, self.env)
-            elif not isinstance(source, Demonstrations):
+                store = DemonstrationStore(load_demonstrations(source, self.env))
+            elif isinstance(source, Demonstrations):
+                store = DemonstrationStore(source.fitted_to(self.observation_space, self.action_space))
+            else:
                 raise ValueError(
                     "The model has no environment. Call set_env, or pass load_demonstrations(source, env)."
                 )
-            store = DemonstrationStore(source.fitted_to(self.observation_space, self.action_space))
         self._set_store(store)
 
     def _set_store(self, store: DemonstrationStore | None) -> None:

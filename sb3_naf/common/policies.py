@@ -29,7 +29,7 @@ class QPolicy(BasePolicy):
     :param lr_schedule: Learning rate schedule
     :param net_arch: The hidden layers of each trunk, or ``dict(pi=..., qf=...)`` for the advantage's and V's
     :param activation_fn: Activation function
-    :param layer_norm: Normalise each hidden layer
+    :param layer_norm: Normalise the first hidden layer
     :param shared_trunk: Compute V and the advantage from the same hidden layers: faster, but less reliable
     :param squash_mean: ``Box`` actions: put a tanh on mu, as the NAF paper does. It can saturate for good.
     :param estimate_behaviour: Discrete actions: add a trunk that clones the data, for importance weights

@@ -10,7 +10,7 @@ from stable_baselines3.her import HerReplayBuffer
 
 from sb3_naf.common import buffers
 from sb3_naf.common.buffers import DemoReplayBuffer
-from sb3_naf.common.demo_store import DemonstrationStore, mix
+from sb3_naf.common.demo_store import DemonstrationStore, demonstrated_rows, mix
 from sb3_naf.common.update import Batch
 
 
@@ -37,25 +37,22 @@ def sample(
     buffer: ReplayBuffer, size: int, demo_fraction: float, n_steps: int, gamma: float, env: VecNormalize | None
 ) -> Batch:
     """Sample with the algorithm's current settings, not those that the buffer was made or saved with."""
-    if isinstance(buffer, DemoReplayBuffer):
-        samples = buffer.sample_with(size, demo_fraction, n_steps, gamma, env)
-    else:
-        store = store_of(buffer)
+    store: Any = store_of(buffer)
+
+    def online(count: int) -> Any:
+        if isinstance(buffer, DemoReplayBuffer):
+            return buffer.sample_online(count, n_steps, gamma, env)
         if isinstance(buffer, NStepReplayBuffer):
             buffer.n_steps, buffer.gamma = n_steps, gamma
+        drawn = buffer.sample(count, env)
+        return drawn._replace(discounts=th.full_like(drawn.rewards, gamma)) if drawn.discounts is None else drawn
 
-        def online(count: int) -> Any:
-            drawn = buffer.sample(count, env)
-            return drawn._replace(discounts=th.full_like(drawn.rewards, gamma)) if drawn.discounts is None else drawn
-
-        samples = mix(
-            size,
-            demo_fraction,
-            None if store is None else lambda count: store.sample(count, n_steps, gamma, env, buffer.device),
-            online if has_online(buffer) else None,
-        )
-    discounts = samples.discounts.addcmul(samples.discounts, samples.dones, value=-1)
-    return Batch(samples.observations, samples.actions, samples.rewards, samples.next_observations, discounts)
+    n_demonstrated = demonstrated_rows(size, demo_fraction, store is not None, has_online(buffer))
+    drawn = mix(size, n_demonstrated, lambda count: store.sample(count, n_steps, gamma, env, buffer.device), online)
+    demonstrated = th.zeros_like(drawn.rewards)
+    demonstrated[:n_demonstrated] = 1
+    discounts = drawn.discounts * (1 - drawn.dones)
+    return Batch(drawn.observations, drawn.actions, drawn.rewards, drawn.next_observations, discounts, demonstrated)
 
 
 def deal(batch: Batch, n_batches: int) -> list[Batch]:

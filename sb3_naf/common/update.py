@@ -13,13 +13,14 @@ from sb3_naf.common.policies import QPolicy
 
 
 class Batch(NamedTuple):
-    """Transitions as a replay buffer gives them. ``discounts`` is 0 where the episode terminated."""
+    """Sampled transitions. ``discounts`` is 0 where the episode terminated; ``demonstrated`` is 0 for online data."""
 
     observations: PyTorchObs
     actions: th.Tensor
     rewards: th.Tensor
     next_observations: PyTorchObs
     discounts: th.Tensor
+    demonstrated: th.Tensor
 
 
 LossTerms = dict[str, th.Tensor]
@@ -43,7 +44,7 @@ class Updater:
         self.max_grad_norm = max_grad_norm
         self.compiled = compiled
         self.optimizer = policy.optimizer
-        self.parameters = [p for p in policy.q_net.parameters() if p.requires_grad]
+        self.parameters: list[th.Tensor] = [p for p in policy.q_net.parameters() if p.requires_grad]
         self._online: list[th.Tensor] = list(policy.q_net.parameters())
         self._target: list[th.Tensor] = list(policy.q_net_target.parameters())
         self._extractor = policy.q_net.features_extractor
@@ -52,6 +53,7 @@ class Updater:
         self._target_running_stats = list(policy.q_net_target.features_extractor.buffers())
         self._optimizer_state: Any = None
         self._moments: list[list[th.Tensor]] | None = None
+        self._one = th.ones((), device=policy.device)
         self._graphs: dict[Any, Callable[..., Any]] = {}
         self._rates = th.zeros((), device=policy.device), th.zeros((), device=policy.device)
         self._rate_values = 0.0, 0.0
@@ -97,9 +99,9 @@ class Updater:
         else:
             # What Adam(fused=True).step() ends in. Its way there takes several times as long as the kernel.
             means, squares, steps = self._moments
-            th._foreach_add_(steps, 1)
+            self._step_counts.add_(self._one)
             lr = self.optimizer.param_groups[0]["lr"]
-            th._fused_adam_(self.parameters, grads, means, squares, [], steps, lr=lr, **self._adam_settings())  # type: ignore[call-overload]
+            th._fused_adam_(self.parameters, grads, means, squares, [], steps, lr=lr, **self._adam_settings())
         if tau:
             th._foreach_lerp_(self._target, self._online, tau)
 
@@ -131,9 +133,12 @@ class Updater:
             or not all(parameter.is_contiguous() for parameter in self.parameters)
         ):
             return
-        for parameter in self.parameters:
+        # Views of one tensor, so that one operation counts them all.
+        counts = [float(state[parameter].get("step", 0)) for parameter in self.parameters]
+        self._step_counts = th.tensor(counts, device=self.policy.device)
+        for parameter, count in zip(self.parameters, self._step_counts, strict=True):
             entry = state[parameter]
-            entry["step"] = entry.get("step", th.zeros(())).to(parameter.device)
+            entry["step"] = count.clone() if self.compiled else count
             entry.setdefault("exp_avg", th.zeros_like(parameter))
             entry.setdefault("exp_avg_sq", th.zeros_like(parameter))
         self._moments = [[state[p][name] for p in self.parameters] for name in ("exp_avg", "exp_avg_sq", "step")]
@@ -178,8 +183,12 @@ class Updater:
 
         # Graphs are cached per code object, eight at most: a search over models would run out.
         own_update = FunctionType(update.__code__.replace(), update.__globals__, closure=update.__closure__)
+        # Only the batch can change under the graph; checking the rest took a tenth of each step.
+        options: dict[str, Any] = {"guard_filter_fn": lambda guards: ["fields" in guard.name for guard in guards]}
         if self.policy.device.type == "cuda":
+            options["triton.cudagraphs"] = True
             for tensor in (*online, *target, *self.policy.buffers(), lr, tau, *(t for m in moments or [] for t in m)):
                 th._dynamo.mark_static_address(tensor)
-            return th.compile(own_update, fullgraph=True, dynamic=False, mode="reduce-overhead")
-        return th.compile(own_update, fullgraph=True, dynamic=False, options={"cpp_wrapper": True})
+        else:
+            options["cpp_wrapper"] = True
+        return th.compile(own_update, fullgraph=True, dynamic=False, options=options)

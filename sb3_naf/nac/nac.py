@@ -83,7 +83,8 @@ class NAC(QAlgorithm):
 
     def _sync_policy(self) -> None:
         scale = float(self.q_net.reward_scale)
-        self.q_net.temperature.fill_(AUTO_TEMPERATURE if self.ent_coef == "auto" else float(self.ent_coef) / scale)
+        for network in (self.q_net, self.q_net_target):
+            network.temperature.fill_(AUTO_TEMPERATURE if self.ent_coef == "auto" else float(self.ent_coef) / scale)
 
     def _explore(self, obs: PyTorchObs, action_noise: ActionNoise | None) -> np.ndarray:
         actions = self.policy.act(obs, deterministic=False)
@@ -97,7 +98,7 @@ class NAC(QAlgorithm):
                 actions[row] = np.ravel(self.action_space.sample())
         return actions
 
-    def _loss(self, head: SoftmaxHead, actions: th.Tensor, target: th.Tensor) -> LossTerms:
+    def _loss(self, head: SoftmaxHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
         log_prob, weights, terms = head.log_prob(actions), None, {}
         if self.importance_clip is not None and head.behaviour is not None:
             behaviour_log_prob = head.behaviour.log_prob(actions)

@@ -13,7 +13,10 @@ from sb3_naf.common.heads import QuadraticHead
 from sb3_naf.common.update import LossTerms
 from sb3_naf.naf.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NAFPolicy
 
-DEFAULT_EXPLORATION_STD = 0.3
+DEFAULT_EXPLORATION_STD = 0.4
+OFFLINE_EXPECTILE = 0.7
+# P shares its trunk with mu, which matters more.
+OFFLINE_PRECISION_WEIGHT = 0.1
 
 
 class NAF(QAlgorithm):
@@ -22,7 +25,7 @@ class NAF(QAlgorithm):
     actions, with Q quadratic in the action. It takes the arguments of ``QAlgorithm``, and:
 
     :param exploration_std: The size of the exploration noise, where the action bounds are -1 and 1. Its shape
-        follows the inverse of the learnt precision. By default 0.3, or 0 if there is ``action_noise``.
+        follows the inverse of the learnt precision. By default 0.4, or 0 if there is ``action_noise``.
     :param td_loss: ``"mse"``, ``"huber"`` or ``"mae"``
     """
 
@@ -35,7 +38,7 @@ class NAF(QAlgorithm):
     other_actions_remedy = "It needs a Box. Use NAC for Discrete, MultiDiscrete and MultiBinary actions."
     default_n_steps = 3
     default_tau = 0.01
-    loss_settings = ("td_loss",)
+    loss_settings = ("td_loss", "_is_offline", "_uses_demonstrations")
 
     def __init__(
         self,
@@ -67,8 +70,19 @@ class NAF(QAlgorithm):
             actions = np.clip(actions + np.reshape(action_noise(), (len(actions), -1)), -1, 1)
         return actions
 
-    def _loss(self, head: QuadraticHead, actions: th.Tensor, target: th.Tensor) -> LossTerms:
-        return {
-            "td_loss": losses.td_loss(head.q_value(actions), target, self.td_loss),
-            "box_penalty": losses.box_penalty(head.mean),
-        }
+    def _loss(self, head: QuadraticHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
+        if self._is_offline:
+            # A log does not show what other actions would have done, so TD errors cannot place mu, nor V above it.
+            precision_error = losses.td_loss(head.with_fixed_peak().q_value(actions), target, self.td_loss)
+            terms = {
+                "td_loss": OFFLINE_PRECISION_WEIGHT * precision_error,
+                "value_loss": losses.expectile_loss(head.value, target, OFFLINE_EXPECTILE),
+            }
+        else:
+            terms = {
+                "td_loss": losses.td_loss(head.q_value(actions), target, self.td_loss),
+                "box_penalty": losses.box_penalty(head.mean),
+            }
+        if self._uses_demonstrations:
+            terms["cloning_loss"] = losses.weighted_cloning(head.mean, actions, target - head.value, demonstrated)
+        return terms

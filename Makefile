@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PINS = requirements/pins.txt
+export OMP_NUM_THREADS = 1
+
+.PHONY: demo test lint test-oldest test-install benchmarks speed
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The lower bounds of setup.cfg, with imitation installed as users install it.
+test-oldest: .venv-oldest/.ready
+	.venv-oldest/bin/pytest -q -n 2
+
+# A wheel and a git URL, each installed and run outside the checkout.
+test-install:
+	PYTHON=$(PYTHON) bash tests/install.sh
+
+benchmarks: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.learning
+
+speed: $(VENV)/.dev .venv-sbx/.ready
+	$(BIN)/python -m benchmarks.speed --sbx-python .venv-sbx/bin/python
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: setup.cfg $(PINS) | $(BIN)/python
+	$(BIN)/pip install -q -c $(PINS) -e ".[play]"
+	touch $@
+
+# imitation's own pins exclude current SB3, but imitation.data works without them.
+$(VENV)/.dev: setup.cfg $(PINS) | $(BIN)/python
+	$(BIN)/pip install -q -c $(PINS) -e ".[dev,minari,play,zoo]"
+	$(BIN)/pip install -q -c $(PINS) --no-deps imitation
+	touch $@
+
+.venv-oldest/.ready: setup.cfg requirements/oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q -c requirements/oldest.txt -e ".[dev,imitation,minari,play,zoo]"
+	touch $@
+
+.venv-sbx/.ready: $(PINS)
+	$(PYTHON) -m venv .venv-sbx
+	.venv-sbx/bin/pip install -q $$(grep ^torch== $(PINS)) sbx-rl
+	touch $@

@@ -1,0 +1,47 @@
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
+
+from sb3_naf import NAF
+
+A = np.array([[0.8, 0.3], [-0.2, 0.7]])
+B = np.array([[0.5, 0.3], [0.0, 0.4]])
+R = np.array([[0.6, 0.2], [0.2, 0.5]])
+GAMMA = 0.9
+
+
+class Linear(gym.Env):
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Box(-2, 2, (2,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-1, 1, 2)
+        return self.x.astype(np.float32), {}
+
+    def step(self, u):
+        reward = -(self.x @ self.x + u @ R @ u)
+        self.x = A @ self.x + B @ u
+        return self.x.astype(np.float32), reward, False, False, {}
+
+
+def test_naf_recovers_the_riccati_gain_value_and_curvature():
+    cost = np.eye(2)
+    for _ in range(200):
+        curvature = R + GAMMA * B.T @ cost @ B
+        gain = GAMMA * np.linalg.solve(curvature, B.T @ cost @ A)
+        cost = np.eye(2) + GAMMA * A.T @ cost @ (A - B @ gain)
+
+    # One-step returns: longer ones would charge the exploration noise to the value.
+    model = NAF("MlpPolicy", TimeLimit(Linear(), 4), gamma=GAMMA, n_steps=1, learning_rate=lambda p: 2e-3 * p, seed=0)
+    model.learn(6000)
+
+    x = np.random.default_rng(0).uniform(-0.8, 0.8, (200, 2)).astype(np.float32)
+    u = model.predict(x, deterministic=True)[0]
+    np.testing.assert_allclose(-np.linalg.lstsq(x, u, rcond=None)[0].T, gain, atol=0.03)
+    value = -np.einsum("ni,ij,nj->n", x, cost, x)
+    assert np.abs(model.policy.value(x) - value).mean() < 0.05 * np.abs(value).mean()
+    for offset in np.array([[0.5, 0.5], [0.5, -0.5]]):
+        loss = model.policy.value(x) - model.policy.q_value(x, u + offset)
+        np.testing.assert_allclose(loss.mean(), offset @ curvature @ offset, rtol=0.08)
