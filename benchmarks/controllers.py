@@ -1,5 +1,7 @@
 """Scripted controllers that stand in for a user's old one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 
@@ -14,3 +16,19 @@ def acrobot(obs):
 
 def mountain_car(obs):
     return 2 if obs[1] > 0 else 0
+
+
+def pendulum(obs):
+    """Pump energy until the pendulum is nearly upright, then hold it with a PD law."""
+    cos, sin, speed = obs
+    if cos > 0.85:
+        return np.clip([-10 * np.arctan2(sin, cos) - 2 * speed], -2, 2)
+    missing_energy = 15 * (1 - cos) - speed**2 / 2
+    return np.clip([missing_energy * np.copysign(1, speed)], -2, 2)
+
+
+def lunar_lander(obs, continuous=False):
+    """Gymnasium's own heuristic, which reads nothing of its environment but this flag."""
+    from gymnasium.envs.box2d.lunar_lander import heuristic
+
+    return heuristic(SimpleNamespace(unwrapped=SimpleNamespace(continuous=continuous)), obs)

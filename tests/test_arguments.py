@@ -7,6 +7,7 @@ from gymnasium import spaces
 from stable_baselines3 import DQN, SAC, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_naf import NAC, NAF
 from tests.toys import CASES, VECTOR, Noise, greedy
@@ -64,6 +65,10 @@ def test_other_refusals(case, tmp_path):
     case.model().save(tmp_path / "model")
     with pytest.raises(ValueError, match="use_sde"):
         case.algorithm.load(tmp_path / "model", use_sde=True)
+    with pytest.raises(TypeError, match="learnin_rate"):
+        case.algorithm.load(tmp_path / "model", learnin_rate=1)
+    with pytest.raises(ValueError, match="Put VecNormalize last"):
+        case.model(VecFrameStack(VecNormalize(make_vec_env(case.env)), 2))
 
 
 @pytest.mark.parametrize(

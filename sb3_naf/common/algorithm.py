@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule, TrainFrequencyUnit
 from stable_baselines3.common.utils import obs_as_tensor
 
@@ -171,6 +172,12 @@ class QAlgorithm(TwoPhaseAlgorithm):
             arguments.require_range("max_grad_norm", self.max_grad_norm, 0, exclusive=True)
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError("train_freq in episodes needs a single environment. Give it in steps.")
+        normalizer = self._vec_normalize_env
+        if normalizer and get_obs_shape(normalizer.observation_space) != get_obs_shape(self.observation_space):
+            raise ValueError(
+                "The replay buffer stores observations as VecNormalize receives them, and a later wrapper changes "
+                "their shape. Put VecNormalize last, outside VecFrameStack and VecTransposeImage."
+            )
         if self.action_noise is not None and not isinstance(self.action_space, spaces.Box):
             raise ValueError("action_noise needs Box actions. Set ent_coef or exploration_final_eps instead.")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 _NO_SDE = "gSDE needs an actor network. For smooth exploration, give NAF an OrnsteinUhlenbeckActionNoise."
 _NO_EPSILON = "NAF explores with noise around its best action. Set exploration_std or action_noise."
@@ -43,14 +44,10 @@ def refuse_arguments(owner: str, arguments: dict[str, Any]) -> None:
 
 
 def refuse_loaded(algorithm: type, arguments: dict[str, Any]) -> None:
-    """The same for the arguments of ``load``, where SB3 sets any name as an attribute."""
-    own = {
-        name
-        for cls in algorithm.__mro__
-        if cls.__module__.startswith("sb3_naf")
-        for name in inspect.signature(cls).parameters
-    }
-    refuse_arguments(algorithm.__name__, {name: arguments[name] for name in arguments.keys() & _REFUSED.keys() - own})
+    """The same for the arguments of ``load``, where SB3 would set any name as an attribute."""
+    own = [cls for cls in algorithm.__mro__ if not issubclass(OffPolicyAlgorithm, cls)]
+    known = {name for function in (*own, OffPolicyAlgorithm.load) for name in inspect.signature(function).parameters}
+    refuse_arguments(algorithm.__name__, {name: value for name, value in arguments.items() if name not in known})
 
 
 def require_count(name: str, value: Any, least: int) -> None:

@@ -176,7 +176,7 @@ class Updater:
             if moments is None:
                 return grads, terms
             means, squares, steps = moments
-            adam(parameters, grads, means, squares, [], steps, foreach=False, capturable=True, lr=lr, **settings)  # type: ignore[arg-type]
+            adam(parameters, grads, means, squares, [], steps, foreach=False, capturable=True, lr=lr, **settings)
             for old, new in zip(target, online, strict=True):
                 old.lerp_(new, tau)
             return [], terms

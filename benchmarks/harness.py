@@ -1,0 +1,56 @@
+"""Evaluation and resumable result files, shared by the benchmarks."""
+
+import json
+import multiprocessing
+import platform
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch as th
+
+RESULTS = Path(__file__).parent / "results"
+# No training run or demonstration starts from these seeds.
+EVALUATION_SEED = 1_000_000
+
+
+def evaluate(model, make_env, n_episodes=30):
+    """The greedy policy's mean return, from the same start states every time."""
+    envs = [make_env() for _ in range(n_episodes)]
+    observations = np.stack([env.reset(seed=EVALUATION_SEED + i)[0] for i, env in enumerate(envs)])
+    returns, running = np.zeros(n_episodes), list(range(n_episodes))
+    while running:
+        actions = model.predict(observations, deterministic=True)[0]
+        for i in running.copy():
+            observations[i], reward, terminated, truncated, _ = envs[i].step(actions[i])
+            returns[i] += reward
+            if terminated or truncated:
+                running.remove(i)
+    return float(returns.mean())
+
+
+def versions():
+    packages = ("sb3-naf", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy")
+    return {"python": platform.python_version(), "machine": platform.machine(), **{p: version(p) for p in packages}}
+
+
+def write(path, results):
+    """Replace a results file in one step, so that a stopped run leaves the last whole one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
+    partial.replace(path)
+
+
+def run_jobs(path, jobs, workers):
+    """Run the ``{name: function}`` jobs that the file at ``path`` lacks, and return all results by name."""
+    runs = json.loads(path.read_text())["runs"] if path.exists() else {}
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, context, initializer=th.set_num_threads, initargs=(1,)) as pool:
+        pending = {pool.submit(job): name for name, job in jobs.items() if name not in runs}
+        for future in as_completed(pending):
+            runs[pending[future]] = future.result()
+            print(pending[future], runs[pending[future]], flush=True)
+            write(path, {"versions": versions(), "runs": runs})
+    return runs

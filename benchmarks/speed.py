@@ -1,0 +1,208 @@
+"""
+How fast is it beside its peers? Run ``make speed`` on an idle machine.
+
+Learners take turns on one core, in short slices, and each ratio is the median over those turns.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import torch as th
+from sb3_contrib import TQC
+from stable_baselines3 import DQN, SAC, TD3
+from stable_baselines3.common.callbacks import BaseCallback
+
+from benchmarks.harness import RESULTS, evaluate, versions, write
+from benchmarks.speed_worker import Timer
+from sb3_naf import NAC, NAF
+
+SHARED = {"policy_kwargs": {"shared_trunk": True}}
+LEARNERS = {
+    "NAF": (NAF, "Pendulum-v1", {}),
+    "NAF compiled": (NAF, "Pendulum-v1", {"compile": True}),
+    "NAF shared": (NAF, "Pendulum-v1", SHARED),
+    "NAF shared compiled": (NAF, "Pendulum-v1", {"compile": True, **SHARED}),
+    "SAC": (SAC, "Pendulum-v1", {}),
+    "TD3": (TD3, "Pendulum-v1", {}),
+    "TQC": (TQC, "Pendulum-v1", {}),
+    "NAC": (NAC, "CartPole-v1", {}),
+    "NAC compiled": (NAC, "CartPole-v1", {"compile": True}),
+    "NAC shared": (NAC, "CartPole-v1", SHARED),
+    # At its final exploration rate from the start, since a random step skips the network.
+    "DQN": (DQN, "CartPole-v1", {"exploration_initial_eps": 0.05}),
+}
+# The targets at widths 64 and 256.
+TARGETS = {
+    ("NAF", "SAC"): (4, 3),
+    ("NAF compiled", "SAC"): None,
+    ("NAF shared", "SAC"): (5, 4),
+    ("NAF shared compiled", "SAC"): (8, 5),
+    ("NAF shared compiled", "SBX fastest"): (1.3, 2),
+    ("NAC", "DQN"): (2, 1.3),
+    ("NAC shared", "DQN"): None,
+    ("NAC compiled", "DQN"): None,
+}
+
+
+class SbxTimer:
+    def __init__(self, process, name, width):
+        self.process, self.name, self.width = process, name, width
+        self.step_ms(1)
+
+    def step_ms(self, n_steps):
+        print(json.dumps([self.name, self.width, n_steps]), file=self.process.stdin, flush=True)
+        reply = json.loads(self.process.stdout.readline())
+        self.start_up, self.versions = reply["start_up"], reply["versions"]
+        return reply["ms"]
+
+
+class MatrixFloor:
+    """The products of NAF's hidden layers alone: forward and two backward for each trunk, and the target's."""
+
+    start_up = 0.0
+
+    def __init__(self, width, n_trunks, device):
+        self.matrix, self.count = th.randn(width, width, device=device), 3 * n_trunks + 1
+
+    def step_ms(self, n_steps):
+        start = time.perf_counter()
+        for _ in range(n_steps * self.count):
+            product = self.matrix @ self.matrix
+        product[0, 0].item()
+        return 1000 * (time.perf_counter() - start) / n_steps
+
+
+def take_turns(timers, n_turns, n_steps):
+    turns = [{name: timer.step_ms(n_steps) for name, timer in timers.items()} for _ in range(n_turns)]
+    return {name: np.array([turn[name] for turn in turns]) for name in timers}
+
+
+def steps(args):
+    sbx = None
+    if args.sbx_python:
+        worker = Path(__file__).with_name("speed_worker.py")
+        env = os.environ | {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        sbx = subprocess.Popen([args.sbx_python, worker], env=env, **pipes)
+    results = {}
+    for column, (width, n_steps) in enumerate([(64, 150), (256, 50)]):
+        timers = {
+            name: Timer(algorithm, env_id, width, device=args.device, **settings)
+            for name, (algorithm, env_id, settings) in LEARNERS.items()
+        }
+        timers |= {f"floor, {n} trunk(s)": MatrixFloor(width, n, args.device) for n in (1, 2)}
+        peers = {f"SBX {name}": SbxTimer(sbx, name, width) for name in ("SAC", "TD3", "DDPG") if sbx}
+        ms = take_turns(timers | peers, args.turns, n_steps)
+        if peers:
+            ms["SBX fastest"] = min((ms[name] for name in peers), key=np.median)
+            results["sbx"] = peers["SBX SAC"].versions
+        results[str(width)] = {
+            "ms per step": {name: round(np.median(times), 3) for name, times in ms.items()},
+            "start-up s": {name: round(timer.start_up, 1) for name, timer in (timers | peers).items()},
+            "ratios": {
+                f"{ours} over {peer}": {
+                    "measured": round(np.median(ms[peer] / ms[ours]), 2),
+                    "target": goal and goal[column],
+                }
+                for (ours, peer), goal in TARGETS.items()
+                if peer in ms
+            },
+        }
+    if sbx:
+        sbx.communicate()
+    return results
+
+
+def scaling(args):
+    """A step against the buffer's size, and an update against the number made per step."""
+    timers = {
+        f"{size} transitions": Timer(NAF, "Pendulum-v1", 64, buffer_size=size, device=args.device)
+        for size in (10**4, 10**6)
+    }
+    for timer in timers.values():
+        buffer = timer.model.replay_buffer
+        for array in (buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards):
+            array[:] = np.resize(array[: buffer.pos], array.shape)
+        buffer.full = True
+    timers["gradient_steps=10"] = Timer(NAF, "Pendulum-v1", 64, gradient_steps=10, device=args.device)
+    return {name: round(np.median(ms), 3) for name, ms in take_turns(timers, args.turns, 100).items()}
+
+
+def latency(args):
+    """Microseconds for ``predict`` on one observation, with each algorithm's default network and with 256 x 256."""
+    models = {
+        "NAF": NAF("MlpPolicy", "Pendulum-v1", device=args.device),
+        "NAF 256": NAF("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [256, 256]}, device=args.device),
+        "SAC": SAC("MlpPolicy", "Pendulum-v1", device=args.device),
+    }
+    obs, times = models["SAC"].observation_space.sample(), {name: [] for name in models}
+    for _ in range(10_000):
+        for name, model in models.items():
+            start = time.perf_counter()
+            model.predict(obs, deterministic=True)
+            times[name].append(1e6 * (time.perf_counter() - start))
+    return {name: {"median": round(np.median(us)), "p99": round(np.percentile(us, 99))} for name, us in times.items()}
+
+
+class StopAtThreshold(BaseCallback):
+    """Evaluates every 200 steps, off the clock."""
+
+    seconds_evaluating = 0.0
+
+    def _on_step(self):
+        if self.n_calls % 200:
+            return True
+        start = time.perf_counter()
+        reached = evaluate(self.model, lambda: gym.make("Pendulum-v1")) >= -200
+        self.seconds_evaluating += time.perf_counter() - start
+        return not reached
+
+
+def time_to_threshold(args):
+    """Seconds from construction to -200 on Pendulum. The zoo's tuned SAC is SB3's with a learning rate of 1e-3."""
+    learners = {"NAF": (NAF, {}), "SAC": (SAC, {"learning_rate": 1e-3})}
+    SAC("MlpPolicy", "Pendulum-v1")  # the first optimiser of a process imports much of torch
+    runs = {name: {"seconds": [], "steps": []} for name in learners}
+    for seed in range(5):
+        for name, (algorithm, settings) in learners.items():
+            start, stop = time.perf_counter(), StopAtThreshold()
+            model = algorithm("MlpPolicy", gym.make("Pendulum-v1"), seed=seed, device=args.device, **settings)
+            model.learn(20_000, stop)
+            runs[name]["seconds"].append(round(time.perf_counter() - start - stop.seconds_evaluating, 2))
+            runs[name]["steps"].append(model.num_timesteps)
+    return runs | {"ratio": round(np.median(runs["SAC"]["seconds"]) / np.median(runs["NAF"]["seconds"]), 1)}
+
+
+def main():
+    parts = {part.__name__: part for part in (steps, scaling, latency, time_to_threshold)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
+    parser.add_argument("--sbx-python", help="the Python of an environment with sbx-rl; without it SBX is left out")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--output", type=Path, default=RESULTS / "speed.json")
+    args = parser.parse_args()
+    th.set_num_threads(1)
+    process = psutil.Process()
+    if hasattr(process, "cpu_affinity"):
+        # JAX starts threads of its own. Its process inherits this.
+        process.cpu_affinity(process.cpu_affinity()[-1:])
+    results = json.loads(args.output.read_text()) if args.output.exists() else {}
+    with tempfile.TemporaryDirectory() as empty_cache:
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", empty_cache)
+        for name in args.parts or parts:
+            results[name] = parts[name](args)
+            print(name, json.dumps(results[name], indent=1), flush=True)
+            write(args.output, results | {"versions": versions(), "device": args.device})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,144 @@
+"""
+Mistakes that users of other implementations have met.
+
+Four more have their tests elsewhere: P as a matrix product (test_heads), logs and callbacks before any step and
+VecNormalize (test_sb3_tools), and channels-last single frames (test_spaces).
+"""
+
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+
+from benchmarks import controllers, learning
+from benchmarks.harness import evaluate
+from sb3_naf import NAC, NAF, record_demonstrations
+from tests.toys import CASES, VECTOR, Bandit, greedy, weights
+
+DATA = Path(__file__).parent / "data" / "demonstrations"
+LOPSIDED = CASES[0].action_space
+
+
+def log(case, n, terminal=False):
+    """One episode in D4RL's naming, whose reward is 1 at each step."""
+    states = np.random.default_rng(0).uniform(-1, 1, (n + 1, 3)).astype(np.float32)
+    case.action_space.seed(0)
+    last = np.arange(n) == n - 1
+    return {
+        "observations": states[:-1],
+        "next_observations": states[1:],
+        "actions": np.array([case.action_space.sample() for _ in range(n)]),
+        "rewards": np.ones(n),
+        "terminals": last & terminal,
+        "timeouts": last & (not terminal),
+    }
+
+
+@pytest.mark.parametrize("reward_gain", [1e4, 1e-3])
+def test_pendulum_is_learnt_in_any_units(reward_gain):
+    units = {"reward_gain": reward_gain, "odd_observations": True, "odd_actions": True}
+    assert learning.run("Pendulum-v1", seed=0, steps=[3000], units=units)["3000 steps"] > -250
+
+
+@pytest.mark.parametrize("reward_gain", [1e4, 1e-3])
+def test_cartpole_demonstrations_are_learnt_in_any_units(reward_gain):
+    units = {"reward_gain": reward_gain, "odd_observations": True}
+    result = learning.run("CartPole-v1", 0, [0], random_fraction=0.5, units=units, settings={"offline_steps": 1500})
+    assert result["0 steps"] > 450 > result["demonstrator"]
+
+
+def test_the_scale_of_the_rewards_changes_no_update(case):
+    def train(gain):
+        env = gym.wrappers.TransformReward(case.env(), lambda reward: gain * reward)
+        return weights(case.model(env, demonstrations=case.demos(env)).learn(100).q_net)
+
+    th.testing.assert_close(train(2.0**20), train(2.0**-20))
+
+
+def test_a_float64_offset_does_not_swallow_the_signal():
+    class Cavity(Bandit):
+        def reset(self, **kwargs):
+            self.detuning = super().reset(**kwargs)[0][0] - 5e9
+            return np.array([5e9 + self.detuning]), {}
+
+    env = Cavity(spaces.Box(-1, 1, (1,)), lambda action: -((action[0] - env.detuning) ** 2))
+    env.observation_space = spaces.Box(5e9 - 1, 5e9 + 1, (1,), np.float64)
+    model = NAF("MlpPolicy", env, seed=0).learn(800)
+    np.testing.assert_allclose(greedy(model, 5e9 + np.array([[-0.5], [0.5]]))[:, 0], [-0.5, 0.5], atol=0.1)
+
+
+@pytest.mark.parametrize(("peak", "best"), [([1, -40], [1, -40]), ([7, -100], [5, -100])])
+def test_lopsided_bounds_hold_and_the_optimum_is_reached(peak, best):
+    # The bandit asserts that each action lies in its space.
+    env = Bandit(LOPSIDED, lambda action: -np.sum(((action - peak) / [5, 80]) ** 2))
+    model = NAF("MlpPolicy", env, learning_rate=lambda left: 2e-3 * left, seed=0).learn(1200)
+    np.testing.assert_allclose((greedy(model, np.float32([0])) - best) / [5, 80], 0, atol=0.03)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_only_a_terminal_row_loses_its_bootstrap(case, terminal):
+    data = log(case, 4, terminal)
+    model = case.model(demonstrations=data, gamma=0.9, n_steps=1)
+    batch, targets = model._sample(100, 1.0, 1), []
+    model._loss = lambda head, actions, target, demonstrated: targets.append(target)
+    model._batch_loss(batch)
+    following = batch.next_observations.cpu().numpy()
+    is_last = (following == data["next_observations"][-1]).all(1)
+    assert 0 < is_last.sum() < 100
+    expected = 1 + 0.9 * model.policy.value(following) * ~(is_last & terminal)
+    np.testing.assert_allclose(targets[0].cpu().flatten(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_online_time_limits_bootstrap_and_terminations_do_not(case, terminal):
+    env = Bandit(case.action_space, lambda action: 1.0) if terminal else case.env()
+    batch = case.model(env, gamma=0.5).learn(30)._sample(200, 0.0, 1)
+    assert batch.discounts.unique().tolist() == [0.0 if terminal else 0.5]
+
+
+def test_imitations_terminal_flag_at_a_time_limit_still_bootstraps():
+    model = NAF("MlpPolicy", "Pendulum-v1", demonstrations=DATA / "pendulum_noinfos")
+    assert model._sample(20_000, 1.0, 1).discounts.unique().tolist() == pytest.approx([0.99])
+
+
+def test_7_demonstrated_steps_beside_4_environments_are_all_kept(case):
+    data = log(case, 7)
+    model = case.model(make_vec_env(case.env, 4), demonstrations=data, buffer_size=8).learn(80)
+    sampled = model._sample(500, 1.0, 1).observations.cpu().numpy()
+    np.testing.assert_array_equal(np.unique(sampled, axis=0), np.unique(data["observations"], axis=0))
+
+
+def test_demonstrated_actions_are_scaled_as_the_buffer_expects():
+    data = log(CASES[0], 1) | {"actions": np.float32([[5, -80]])}
+    assert CASES[0].model(demonstrations=data).replay_buffer.sample(1).actions.tolist() == [[1, -0.5]]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id", "controller", "floor"),
+    [(NAF, "Pendulum-v1", controllers.pendulum, -300), (NAC, "CartPole-v1", controllers.cartpole, 450)],
+)
+def test_the_first_steps_after_pretraining_do_not_collapse(algorithm, env_id, controller, floor):
+    demos = record_demonstrations(controller, env_id, 20, random_fraction=0.3, seed=0)
+    model = algorithm("MlpPolicy", gym.make(env_id), demonstrations=demos, seed=0)
+    for steps in (0, 200, 400):
+        assert evaluate(model.learn(steps, reset_num_timesteps=False), lambda: gym.make(env_id), 10) > floor
+
+
+def test_demonstrations_without_rewards_say_how_to_supply_them():
+    with pytest.raises(ValueError, match="reward_fn"):
+        NAF("MlpPolicy", "Pendulum-v1", demonstrations=DATA / "pendulum_norewards")
+
+
+@pytest.mark.parametrize(("field", "value"), [("observations", np.nan), ("rewards", np.inf), ("actions", 99)])
+def test_bad_demonstrations_name_the_place_and_leave_the_model_as_it_was(case, field, value):
+    model = case.model(demonstrations=case.demos()).pretrain(2)
+    before, bad = model.demonstrations, log(case, 5)
+    bad[field][3] = value
+    with pytest.raises(ValueError, match="episode 0, step 3"):
+        model.set_demonstrations(bad)
+    assert model.demonstrations is before and model.pending_offline_steps == 0
+    assert greedy(model.learn(10), VECTOR.sample()) in model.action_space
