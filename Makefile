@@ -18,8 +18,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 # The lower bounds of setup.cfg, with imitation installed as users install it.
+# imitation holds Gymnasium below what rl-zoo needs, so the zoo's tests get an overlay with a later one.
 test-oldest: .venv-oldest/.ready
-	.venv-oldest/bin/pytest -q -n 2
+	.venv-oldest/bin/pytest -q -n 2 --ignore tests/zoo
+	.venv-oldest/zoo/bin/python -m pytest -q -n 2 tests/zoo
 
 # A wheel and a git URL, each installed and run outside the checkout.
 test-install:
@@ -46,7 +48,11 @@ $(VENV)/.dev: setup.cfg $(PINS) | $(BIN)/python
 
 .venv-oldest/.ready: setup.cfg requirements/oldest.txt
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install -q -c requirements/oldest.txt -e ".[dev,imitation,minari,play,zoo]"
+	.venv-oldest/bin/pip install -q -c requirements/oldest.txt -e ".[dev,imitation,minari,play]"
+	$(PYTHON) -m venv .venv-oldest/zoo
+	echo .venv-oldest/lib/python*/site-packages | xargs realpath > $$(echo .venv-oldest/zoo/lib/python*/site-packages)/base.pth
+	grep -v -e ^gymnasium -e ^imitation requirements/oldest.txt > .venv-oldest/zoo/pins.txt
+	.venv-oldest/zoo/bin/pip install -q -c .venv-oldest/zoo/pins.txt -e ".[zoo]" gymnasium==1.0.0
 	touch $@
 
 .venv-sbx/.ready: $(PINS)

@@ -25,7 +25,7 @@ from sb3_naf.common.update import Batch, LossTerms, Updater
 CALIBRATION_INTERVAL = 50
 CALIBRATION_SIZE = 512
 # Batches are drawn ahead: for no more steps than this, and about this many observed numbers.
-SAMPLING_DELAY = 8
+SAMPLING_DELAY = 16
 SAMPLING_LIMIT = 2**20
 
 

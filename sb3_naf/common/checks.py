@@ -1,5 +1,6 @@
 """Keeping NaNs and infinities away from the weights."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ def is_finite(values: Any) -> bool:
     if isinstance(values, dict):
         return all(map(is_finite, values.values()))
     values = np.asarray(values)
-    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+    if values.dtype.kind != "f":
+        return True
+    # It runs three times a step, and for a few numbers NumPy's overhead is most of the time.
+    return all(map(math.isfinite, values.ravel().tolist())) if values.size < 64 else bool(np.isfinite(values).all())
 
 
 def find_fault(obs: Any, rewards: np.ndarray, infos: list[dict[str, Any]]) -> str | None:

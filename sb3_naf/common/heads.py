@@ -77,7 +77,7 @@ class QuadraticHead:
             factor, _ = th.linalg.cholesky_ex(precision + EXPLORATION_DAMPING * identity)
             shape = th.linalg.solve_triangular(factor.mT, identity, upper=True)
             noise = (shape @ noise.unsqueeze(2)).squeeze(2) * (dim**0.5 / th.linalg.matrix_norm(shape)).unsqueeze(1)
-        return self.best_action().add(noise, alpha=std).clamp(-1, 1)
+        return self.best_action().add_(noise, alpha=std).clamp_(-1, 1)
 
 
 class SoftmaxHead:
@@ -120,7 +120,7 @@ class SoftmaxHead:
 
     def entropy(self) -> th.Tensor:
         log_probs = _side_by_side(self.log_probs())
-        return -(log_probs.exp() * log_probs).sum(1, keepdim=True)
+        return (log_probs.exp() * log_probs).sum(1, keepdim=True).neg_()
 
     def q_value(self, actions: th.Tensor) -> th.Tensor:
         return self.value.addcmul(self.temperature, self.log_prob(actions))
@@ -129,7 +129,7 @@ class SoftmaxHead:
         return _side_by_side([logits.argmax(1, keepdim=True) for logits in self.logits])
 
     def sample(self) -> th.Tensor:
-        # Gumbel-max: a third of the time of th.multinomial on one row.
+        # Gumbel-max, which is quicker than th.multinomial on one row.
         races = [logits - th.empty_like(logits).exponential_().log_() for logits in self.logits]
         return _side_by_side([race.argmax(1, keepdim=True) for race in races])
 

@@ -72,13 +72,14 @@ def nac_losses(
     with th.no_grad():
         excess = value - target
         q_error = excess.addcmul(temperature, log_prob)
-        value_error = excess.addcmul(temperature, entropy, value=-1)
-        policy_slope = (q_error.clamp(max=0) if one_sided else q_error) * temperature
-        value_slope = F.leaky_relu(value_error, expectile / (1 - expectile)) * (2 * (1 - expectile))
+        policy_slope = (q_error.clamp_(max=0) if one_sided else q_error).mul_(temperature)
+        # Up to a factor of 2 (1 - expectile).
+        value_slope = F.leaky_relu_(excess.addcmul_(temperature, entropy, value=-1), expectile / (1 - expectile))
         if weights is not None:
             policy_slope, value_slope = policy_slope * weights, value_slope * weights
-        value_target = value - value_slope
-    return (log_prob * policy_slope).mean(), 0.5 * F.mse_loss(value, value_target)
+        # A squared error has half its gradient where its target is half as far.
+        value_target = value.sub(value_slope, alpha=1 - expectile)
+    return (log_prob * policy_slope).mean(), F.mse_loss(value, value_target)
 
 
 def importance_weights(log_prob: th.Tensor, behaviour_log_prob: th.Tensor, clip: float) -> th.Tensor:

@@ -57,6 +57,7 @@ class QNetwork(nn.Module):
     """
 
     reward_scale: th.Tensor
+    value_gain: th.Tensor
 
     def __init__(
         self,
@@ -80,6 +81,7 @@ class QNetwork(nn.Module):
         self.advantage_net = Trunk(n_in, net_arch["pi"], n_outputs + shared_trunk, activation_fn, layer_norm)
         self.value_net = None if shared_trunk else Trunk(n_in, net_arch["qf"], 1, activation_fn, layer_norm)
         self.register_buffer("reward_scale", th.ones(()))
+        self.register_buffer("value_gain", th.tensor(VALUE_GAIN))
 
         # None stands for an observation that is not a Dict.
         parts = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {None: observation_space}
@@ -108,17 +110,17 @@ class QNetwork(nn.Module):
         """V alone, which is all that a target needs."""
         features = self.features(obs)
         if self.value_net is None:
-            return VALUE_GAIN * self.advantage_net.forward(features)[:, -1:]
-        return VALUE_GAIN * self.value_net.forward(features)
+            return self.value_gain * self.advantage_net.forward(features)[:, -1:]
+        return self.value_gain * self.value_net.forward(features)
 
     def _outputs(self, features: th.Tensor, sizes: list[int], with_value: bool) -> tuple[th.Tensor | None, Any]:
         """V if it is wanted, and the advantage trunk's output cut into ``sizes``."""
         outputs = self.advantage_net.forward(features)
         if self.value_net is None:
             *parts, value = outputs.split_with_sizes([*sizes, 1], 1)
-            return VALUE_GAIN * value if with_value else None, parts
+            return self.value_gain * value if with_value else None, parts
         parts = [outputs] if len(sizes) == 1 else list(outputs.split_with_sizes(sizes, 1))
-        return VALUE_GAIN * self.value_net.forward(features) if with_value else None, parts
+        return self.value_gain * self.value_net.forward(features) if with_value else None, parts
 
     def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
         """A replay buffer's actions as the head takes them."""

@@ -94,6 +94,8 @@ class QPolicy(BasePolicy):
             self.q_net = QuadraticNetwork(
                 observation_space, action_space, features_extractor=extractor, **self._network_settings
             )
+            low, high = action_space.low.astype(np.float64), action_space.high.astype(np.float64)
+            self._centre, self._radius = (high + low) / 2, (high - low) / 2
             # The algorithm sets it. A buffer, so that a policy saved alone explores as it did.
             self.register_buffer("exploration_std", th.zeros(()))
         else:
@@ -165,7 +167,7 @@ class QPolicy(BasePolicy):
         actions = buffer_actions.reshape(-1, *space.shape or ())
         if isinstance(space, spaces.Box):
             # Rounding can carry an action on a bound past it.
-            actions = np.minimum(np.maximum(self.unscale_action(actions), space.low), space.high)
+            actions = np.minimum(np.maximum(self._centre + self._radius * actions, space.low), space.high)
         return actions.astype(space.dtype, copy=False)
 
     def value(self, observation: Observation) -> np.ndarray:

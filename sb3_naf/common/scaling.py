@@ -28,7 +28,7 @@ class Standardiser(nn.Module):
         self.register_buffer("gain", th.ones(space.shape, dtype=dtype))
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
-        return ((observations - self.mean) * self.gain).clamp(-OBSERVATION_LIMIT, OBSERVATION_LIMIT).float()
+        return (observations - self.mean).mul_(self.gain).clamp_(-OBSERVATION_LIMIT, OBSERVATION_LIMIT).float()
 
     def blend(self, observations: th.Tensor, weight: float) -> None:
         """Move the statistics by ``weight`` towards those of a sample."""

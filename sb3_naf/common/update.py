@@ -88,22 +88,22 @@ class Updater:
         self._step(grads, tau)
         return terms
 
-    @th.no_grad()
     def _step(self, grads: list[th.Tensor], tau: float) -> None:
-        # A fused kernel reads memory in order, and a convolution's gradient can be laid out otherwise.
+        # A fused kernel reads memory in order, and a gradient can be laid out otherwise.
         grads = [grad.contiguous() for grad in grads]
-        if self._moments is None:
-            for parameter, grad in zip(self.parameters, grads, strict=True):
-                parameter.grad = grad
-            self.optimizer.step()
-        else:
-            # What Adam(fused=True).step() ends in. Its way there takes several times as long as the kernel.
-            means, squares, steps = self._moments
-            self._step_counts.add_(self._one)
-            lr = self.optimizer.param_groups[0]["lr"]
-            th._fused_adam_(self.parameters, grads, means, squares, [], steps, lr=lr, **self._adam_settings())
-        if tau:
-            th._foreach_lerp_(self._target, self._online, tau)
+        with th.no_grad():
+            if self._moments is None:
+                for parameter, grad in zip(self.parameters, grads, strict=True):
+                    parameter.grad = grad
+                self.optimizer.step()
+            else:
+                # What Adam(fused=True).step() ends in. Its way there takes several times as long as the kernel.
+                means, squares, steps = self._moments
+                self._step_counts.add_(self._one)
+                lr = self.optimizer.param_groups[0]["lr"]
+                th._fused_adam_(self.parameters, grads, means, squares, [], steps, lr=lr, **self._adam_settings())
+            if tau:
+                th._foreach_lerp_(self._target, self._online, tau)
 
     def _adam_settings(self) -> dict[str, Any]:
         group = self.optimizer.param_groups[0]
