@@ -33,7 +33,7 @@ UNITS = {
 NAC_VARIANTS = {
     "default": {},
     "importance weights": {"importance_clip": 2.0},
-    "paper": {"one_sided": False, "expectile": 0.5, "n_steps": 1},
+    "paper": {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "n_steps": 1},
 }
 
 

@@ -3,10 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN, SAC, HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_naf import NAC, NAF
@@ -15,19 +18,37 @@ from tests.toys import CASES, VECTOR, Noise, greedy
 NAF_CASE, NAC_CASE = CASES
 
 
+class OwnBuffer(ReplayBuffer):
+    pass
+
+
+# For each argument of SAC and DQN, a value that is not our default.
+OTHER_VALUES = {
+    "learning_rate": 0.02, "buffer_size": 77, "learning_starts": 3, "batch_size": 5, "tau": 0.3, "gamma": 0.8,
+    "train_freq": TrainFreq(2, TrainFrequencyUnit.STEP), "gradient_steps": 2, "n_steps": 2, "max_grad_norm": 3.0,
+    "action_noise": NormalActionNoise(np.zeros(2), np.ones(2)), "replay_buffer_class": OwnBuffer,
+    "replay_buffer_kwargs": {"handle_timeout_termination": False}, "optimize_memory_usage": True, "ent_coef": 0.3,
+    "target_update_interval": 7, "target_entropy": -1.0, "use_sde": True, "sde_sample_freq": 4,
+    "use_sde_at_warmup": True, "stats_window_size": 9, "tensorboard_log": "board", "policy_kwargs": {"net_arch": [4]},
+    "verbose": 1, "seed": 8, "device": th.device("cpu"), "exploration_fraction": 0.4, "exploration_initial_eps": 0.9,
+    "exploration_final_eps": 0.2,
+}  # fmt: skip
+
+
 @pytest.mark.parametrize("peer", [SAC, DQN])
-def test_each_of_the_peers_arguments_is_honoured_or_refused_and_documented(case, peer):
-    docs = (Path(__file__).parents[1] / "docs" / "sb3.md").read_text()
-    for name, parameter in list(inspect.signature(peer).parameters.items())[2:-1]:
-        assert f"`{name}`" in docs
-        if name in ("policy_kwargs", "device", "replay_buffer_class", "replay_buffer_kwargs", "train_freq"):
-            continue  # converted when stored; their own tests show that they work
-        if isinstance(parameter.default, int | float) and name.startswith("exploration") and case is NAF_CASE:
-            with pytest.raises(ValueError, match="exploration_std"):
-                case.model(**{name: parameter.default})
+def test_the_docs_say_truly_which_of_the_peers_arguments_are_honoured(case, peer):
+    rows = [line.split(" | ") for line in (Path(__file__).parents[1] / "docs" / "sb3.md").read_text().splitlines()]
+    for name in list(inspect.signature(peer).parameters)[2:-1]:
+        ((_, for_naf, for_nac),) = (
+            row for row in rows if len(row) == 3 and f"`{name}`" in row[0] and "In " not in row[0]
+        )
+        value = OTHER_VALUES[name]
+        if (for_naf if case is NAF_CASE or for_nac.startswith("The same") else for_nac).startswith("Refused"):
+            with pytest.raises(ValueError, match=name):
+                case.model(**{name: value})
         else:
-            model = case.model(**{name: parameter.default})
-            assert getattr(model, name, parameter.default) == parameter.default
+            model = case.model(**{name: value})
+            assert getattr(model, "_stats_window_size" if name == "stats_window_size" else name) == value
 
 
 @pytest.mark.parametrize(
@@ -47,7 +68,7 @@ def test_each_of_the_peers_arguments_is_honoured_or_refused_and_documented(case,
         ({"demo_fraction": 2}, "demo_fraction"),
         ({"max_grad_norm": 0}, "max_grad_norm"),
         ({"ent_coef": "auto_0.1"}, "ent_coef"),
-        ({"replay_buffer_class": HerReplayBuffer, "n_steps": 3}, "Leave n_steps out"),
+        ({"replay_buffer_class": HerReplayBuffer, "n_steps": 3}, "n_steps=1"),
     ],
 )
 def test_refusals_come_at_construction_with_a_remedy(case, settings, message):
@@ -124,3 +145,24 @@ def test_nac_honours_dqns_epsilon_schedule():
     assert not other[200:].any()
     with pytest.raises(ValueError, match="exploration_final_eps"):
         NAC_CASE.model(action_noise=NormalActionNoise(np.zeros(1), np.ones(1)))
+
+
+def test_settings_given_to_load_take_effect(case, tmp_path):
+    case.model().save(tmp_path / "soft")
+    case.model(tau=0.3).save(tmp_path / "chosen")
+    assert case.algorithm.load(tmp_path / "soft", target_update_interval=100).tau == 1
+    assert case.algorithm.load(tmp_path / "chosen", target_update_interval=100).tau == 0.3
+    other = NAC if case is NAF_CASE else NAF
+    with pytest.raises(ValueError, match=f"Use {case.algorithm.__name__}"):
+        other.load(tmp_path / "soft")
+
+
+def test_naf_loaded_without_noise_predicts_without_it(tmp_path):
+    NAF_CASE.model().save(tmp_path / "model")
+    model, obs = NAF.load(tmp_path / "model", exploration_std=0), VECTOR.sample()
+    np.testing.assert_array_equal(model.predict(obs)[0], greedy(model, obs))
+
+
+def test_nac_with_importance_weights_loads_with_the_same_policy_kwargs(tmp_path):
+    NAC_CASE.model(importance_clip=2.0).save(tmp_path / "model")
+    assert NAC.load(tmp_path / "model", policy_kwargs={"net_arch": [16]}).q_net.behaviour_net is not None

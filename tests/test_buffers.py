@@ -110,6 +110,13 @@ def test_bad_buffer_arguments_name_the_remedy(settings, message):
         DemoReplayBuffer(10, CLOCK, ACTIONS, **settings)
 
 
+def test_an_unannounced_reset_leaves_no_mark_for_the_next_lap():
+    buffer = DemoReplayBuffer(2, CLOCK, ACTIONS, "cpu", handle_timeout_termination=False)
+    for step, done in enumerate([0, 0, 1, 1]):
+        buffer.add(np.float32([[step, 0]]), np.float32([[step, 1]]), np.zeros(1), np.zeros(1), np.array([done]), [{}])
+    assert buffer.sample(20).dones.all()
+
+
 def peer(algorithm, env, demos):
     buffer_kwargs = {"demonstrations": demos, "demo_fraction": 0.25, "n_steps": 3, "gamma": 0.99}
     small = {"buffer_size": 40, "learning_starts": 10, "batch_size": 16, "policy_kwargs": {"net_arch": [8]}, "seed": 0}

@@ -9,7 +9,7 @@ from sb3_naf import NAC
 from sb3_naf.common.update import Batch
 from tests.toys import VECTOR, Bandit, Noise
 
-PAPER = {"one_sided": False, "expectile": 0.5, "n_steps": 1}
+PAPER = {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "n_steps": 1}
 ALPHA, N, ACTIONS = 0.7, 16, 4
 
 
@@ -65,12 +65,12 @@ def test_importance_weights_scale_each_row():
 
 
 def test_the_default_gradient_is_one_sided_with_an_expectile_value():
-    model, batch, q, v, q_hat, _, entropy = setup(expectile=0.8)
+    model, batch, q, v, q_hat, _, entropy = setup(expectile=0.8, policy_coef=3)
     assert (q > q_hat).any() and (q < q_hat).any()
     policy_term = th.where(q < q_hat, q - q_hat, 0).detach() * (q - v)
     error = v - q_hat - ALPHA * entropy
     value_term = th.where(error < 0, 0.8, 0.2) * error**2
-    expected = gradient(model, (policy_term + value_term).mean())
+    expected = gradient(model, (3 * policy_term + value_term).mean())
     th.testing.assert_close(nac_gradient(model, batch), expected, atol=1e-3, rtol=1e-4)
 
 

@@ -128,6 +128,17 @@ def test_the_first_steps_after_pretraining_do_not_collapse(algorithm, env_id, co
         assert evaluate(model.learn(steps, reset_num_timesteps=False), lambda: gym.make(env_id), 10) > floor
 
 
+def test_a_sensor_that_was_constant_in_the_log_does_not_upset_the_policy_when_it_moves(case):
+    data = log(case, 50)
+    data["observations"][:, 0] = data["next_observations"][:, 0] = 0.5
+    model = case.model(demonstrations=data, offline_steps=100, learning_rate=1e-2).learn(0)
+    model.lr_schedule = lambda left: 0.0
+    model.learn(20)
+    assert model.q_net.standardisers[0].gain[0] > 0
+    moved = data["observations"] + np.float32([0.3, 0, 0])
+    np.testing.assert_allclose(model.policy.value(moved), model.policy.value(data["observations"]), atol=1e-5)
+
+
 def test_demonstrations_without_rewards_say_how_to_supply_them():
     with pytest.raises(ValueError, match="reward_fn"):
         NAF("MlpPolicy", "Pendulum-v1", demonstrations=DATA / "pendulum_norewards")

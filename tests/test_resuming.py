@@ -1,11 +1,13 @@
 """The two phases, stopping in either, and what a saved model remembers."""
 
 import json
+import pickle
 import shutil
 import signal
 import zipfile
 from copy import deepcopy
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -166,6 +168,33 @@ def test_set_parameters_carries_the_optimiser_too(case):
         np.random.seed(0)
         model.pretrain(5)
     assert th.equal(weights(copy.policy), weights(source.policy))
+
+
+def test_parameters_set_on_a_new_model_count_as_training(case):
+    source = case.model(demonstrations=case.demos()).pretrain(1000)
+    copy = case.model(learning_rate=0, learning_starts=2)
+    copy.set_parameters(source.get_parameters())
+    copy.action_space.sample = None  # a random warm-up step would call it
+    gains = [model.q_net.standardisers[0].gain for model in (copy.learn(3), source)]
+    th.testing.assert_close(*gains, rtol=0.15, atol=0)
+
+
+def test_a_copied_model_trains_by_itself(case):
+    model = case.model(demonstrations=case.demos()).learn(0)
+    before, copy = weights(model.q_net), pickle.loads(cloudpickle.dumps(model))
+    assert {int(state["step"]) for state in copy.pretrain(5).policy.optimizer.state.values()} == {25}
+    assert th.equal(weights(model.q_net), before)
+
+
+@pytest.mark.parametrize("n_episodes", [0, 1])
+def test_the_users_choice_of_demonstrations_overrules_a_loaded_buffers(case, n_episodes, tmp_path):
+    model = case.model(demonstrations=case.demos())
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    demos = case.demos(n_episodes=1) if n_episodes else None
+    model = case.algorithm.load(tmp_path / "model", case.env(), demonstrations=demos)
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert len(model.learn(1).demonstrations or []) == 10 * n_episodes
 
 
 def test_a_newer_format_is_refused(case, tmp_path):

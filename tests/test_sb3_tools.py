@@ -176,7 +176,7 @@ def test_her_relabels_online_data_beside_the_demonstrations(case, with_demos, tm
     model = case.model(env, "MultiInputPolicy", demonstrations=demos, **settings).learn(45).learn(10)
     assert model._n_updates > 80
     model.save_replay_buffer(tmp_path / "buffer")
-    model.set_demonstrations(None)
+    model = case.model(env, "MultiInputPolicy", **settings)
     model.load_replay_buffer(tmp_path / "buffer")
     assert np.count_nonzero(model.replay_buffer.ep_length) == 55
     rewards = model._sample(4000, 0.5, 1).rewards.cpu()
@@ -230,3 +230,32 @@ def test_a_script_that_gave_sac_a_demo_buffer_runs_unchanged(case):
     model = case.model(replay_buffer_class=DemoReplayBuffer, replay_buffer_kwargs=kwargs).learn(10)
     assert (len(model.demonstrations), model.demo_fraction, model.n_steps, len(kwargs)) == (30, 0.1, 2, 4)
     assert greedy(model, model.observation_space.sample()) in model.action_space
+
+
+@pytest.mark.parametrize("optimizer", [th.optim.Adam, th.optim.SGD])
+def test_layers_can_be_frozen_and_thawed_between_updates(case, optimizer):
+    model = case.model(policy_kwargs={"optimizer_class": optimizer}).learn(10)
+    for trainable in (False, True):
+        trunk = model.q_net.value_net.requires_grad_(trainable)
+        before = weights(trunk)
+        model.train(2)
+        assert th.equal(weights(trunk), before) != trainable
+
+
+def test_a_policy_subclass_that_filters_predict_chooses_the_actions(case):
+    case.action_space.seed(0)
+    safe = case.action_space.sample()
+
+    class Filtered(case.algorithm.policy_aliases["MlpPolicy"]):
+        def predict(self, observation, *args, **kwargs):
+            return np.array([safe] * len(observation)), None
+
+    env = case.env()
+    case.model(env, Filtered, learning_starts=0).learn(8)
+    np.testing.assert_allclose(env.unwrapped.actions, [safe] * 8, rtol=1e-5)
+
+
+def test_divergence_is_an_error(case):
+    model = case.model(demonstrations=case.demos(), learning_rate=1e12, policy_kwargs={"optimizer_class": th.optim.SGD})
+    with pytest.raises(FloatingPointError, match="learning_rate"):
+        model.pretrain(50)

@@ -1,7 +1,8 @@
 """The base class of every algorithm here: the shared arguments and the update loop."""
 
+import math
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
@@ -10,16 +11,19 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.preprocessing import get_obs_shape
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFrequencyUnit
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_naf.common import arguments, replay
+from sb3_naf.common.actions import to_buffer
 from sb3_naf.common.buffers import DEMO_FRACTION, DemoReplayBuffer
+from sb3_naf.common.checks import DIVERGED
 from sb3_naf.common.formats import MODEL_FORMAT, check_format
 from sb3_naf.common.phases import TwoPhaseAlgorithm
 from sb3_naf.common.policies import QPolicy
-from sb3_naf.common.scaling import blend_root_mean_square
 from sb3_naf.common.update import Batch, LossTerms, Updater
+
+Self = TypeVar("Self", bound="QAlgorithm")
 
 # The scales of observations and rewards follow the replayed data: one sample every so many updates.
 CALIBRATION_INTERVAL = 50
@@ -140,14 +144,15 @@ class QAlgorithm(TwoPhaseAlgorithm):
         self.offline_steps = offline_steps
         self.demo_fraction = demo_fraction
         self.compile = compile
-        self._n_calibrations = 0
+        self._tau_is_default = tau is None
         self._is_offline = False
         self._updater: tuple[Any, Updater] | None = None
         self._drawn: tuple[Any, list[Batch]] | None = None
         self._unread_demonstrations = demonstrations
         if _init_setup_model:
             self._setup_model()
-            self.set_demonstrations(self._unread_demonstrations)
+            if self._unread_demonstrations is not None:
+                self.set_demonstrations(self._unread_demonstrations)
 
     def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         if not isinstance(action_space, self.action_spaces):
@@ -184,8 +189,11 @@ class QAlgorithm(TwoPhaseAlgorithm):
     def _setup_model(self) -> None:
         # load() sets attributes and calls this, so defaults are settled here and not in the constructor.
         check_format("model", self.format, MODEL_FORMAT)
+        if not issubclass(self.policy_class, QPolicy):
+            raise ValueError(f"{self.policy_class.__name__} is another algorithm's policy. Use that algorithm with it.")
+        self._check_spaces(self.observation_space, self.action_space)
         if self.tau is None:
-            self.tau = self.default_tau if self.target_update_interval == 1 else 1.0
+            self.tau = self._default_tau()
         self._settle_buffer()
         self._setup_lr_schedule()
         self._convert_train_freq()
@@ -198,6 +206,9 @@ class QAlgorithm(TwoPhaseAlgorithm):
             vars(self.replay_buffer).update(demo_fraction=self.demo_fraction, n_steps=n_steps, gamma=self.gamma)
         self._sync_policy()
 
+    def _default_tau(self) -> float:
+        return self.default_tau if self.target_update_interval == 1 else 1.0
+
     def _settle_buffer(self) -> None:
         kind: Any = self.replay_buffer_class
         if kind in (None, ReplayBuffer, DictReplayBuffer, NStepReplayBuffer):
@@ -205,7 +216,7 @@ class QAlgorithm(TwoPhaseAlgorithm):
         kwargs = self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs or {})
         if not issubclass(kind, DemoReplayBuffer):
             if self.n_steps not in (None, 1):
-                raise ValueError(f"{kind.__name__} does not take n_steps={self.n_steps}. Leave n_steps out.")
+                raise ValueError(f"{kind.__name__} does not take n_steps={self.n_steps}. Pass n_steps=1.")
             self.n_steps = 1
             return
         # A script written for SAC has these among the buffer's arguments.
@@ -227,6 +238,24 @@ class QAlgorithm(TwoPhaseAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_updater", "_drawn"]
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy must not update the original's tensors.
+        return {**vars(self), "_updater": None, "_drawn": None}
+
+    @classmethod
+    def load(cls: type[Self], *args: Any, **kwargs: Any) -> Self:
+        """Load a model. The arguments are those of SB3's ``load``, and ``demonstrations``."""
+        model = super().load(*args, **kwargs)
+        if "tau" in kwargs:
+            model._tau_is_default = kwargs["tau"] is None
+        elif "target_update_interval" in kwargs and model._tau_is_default:
+            model.tau = model._default_tau()
+        return model
+
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        super().set_parameters(*args, **kwargs)
+        self._sync_policy()
+
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
 
@@ -241,14 +270,20 @@ class QAlgorithm(TwoPhaseAlgorithm):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        if self.num_timesteps < learning_starts and self._n_updates == 0:
+        if self.num_timesteps < learning_starts and not self.policy.q_net.n_calibrations.any():
             return super()._sample_action(learning_starts, action_noise, n_envs)
-        actions = self._explore(obs_as_tensor(self._last_obs, self.device), action_noise)  # type: ignore[arg-type]
+        obs: Any = self._last_obs
+        if type(self).predict is QAlgorithm.predict and type(self.policy).predict is QPolicy.predict:
+            actions = self.policy.act(obs_as_tensor(obs, self.device), deterministic=False)
+        else:
+            # A subclass's predict may be a safety filter: as in SB3, it chooses the actions.
+            actions = to_buffer(self.predict(obs)[0], self.action_space)
+        actions = self._explore(actions, action_noise)
         return self.policy.to_env(actions), actions
 
     @abstractmethod
-    def _explore(self, obs: PyTorchObs, action_noise: ActionNoise | None) -> np.ndarray:
-        """The actions to take while learning, as the replay buffer holds them."""
+    def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
+        """Add any further exploration to the policy's sampled actions, which are as the replay buffer holds them."""
 
     @abstractmethod
     def _loss(self, head: Any, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
@@ -304,20 +339,11 @@ class QAlgorithm(TwoPhaseAlgorithm):
         return replay.sample(self.replay_buffer, size, demo_fraction, n_steps, self.gamma, self._vec_normalize_env)
 
     def _calibrate(self, demo_fraction: float) -> None:
-        """Move the networks' units towards those of a fresh sample: quickly at first, then slowly."""
-        batch: Any = self._sample(CALIBRATION_SIZE, demo_fraction, n_steps=1)
-        weight = max(2 / (self._n_updates // CALIBRATION_INTERVAL + 2), 0.01)
-        q_net, target = self.policy.q_net, self.policy.q_net_target
-        for key, standardiser in zip(q_net.standardised_keys, q_net.standardisers, strict=True):
-            standardiser.blend(batch.observations if key is None else batch.observations[key], weight)
-        # Until a reward has been seen, there is no scale to measure.
-        if self._n_calibrations or batch.rewards.any():
-            blend_root_mean_square(q_net.reward_scale, batch.rewards, max(2 / (self._n_calibrations + 2), 0.01))
-            self._n_calibrations += 1
+        batch = self._sample(CALIBRATION_SIZE, demo_fraction, n_steps=1)
+        # The target sees the same sample, so the two always share their units.
+        for network in (self.policy.q_net, self.policy.q_net_target):
+            network.calibrate(batch.observations, batch.rewards)
         self._sync_policy()
-        for old, new in zip(target.standardisers.buffers(), q_net.standardisers.buffers(), strict=True):
-            old.copy_(new)
-        target.reward_scale.copy_(q_net.reward_scale)
 
     def _sync_policy(self) -> None:
         """Write the algorithm's settings that the policy needs into it."""
@@ -327,7 +353,9 @@ class QAlgorithm(TwoPhaseAlgorithm):
         values = {name: term.item() for name, term in terms.items()}
         for name, value in values.items():
             logger.record(f"{prefix}/{name}", value)
-        logger.record(f"{prefix}/loss", sum(values.values()))
+        if not math.isfinite(loss := sum(values.values())):
+            raise FloatingPointError(DIVERGED)
+        logger.record(f"{prefix}/loss", loss)
         logger.record(f"{prefix}/reward_scale", self.policy.q_net.reward_scale.item())
         logger.record(f"{prefix}/learning_rate", self.policy.optimizer.param_groups[0]["lr"])
         logger.record("train/n_updates", self._n_updates, exclude="tensorboard")

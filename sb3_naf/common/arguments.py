@@ -45,7 +45,7 @@ def refuse_arguments(owner: str, arguments: dict[str, Any]) -> None:
 
 def refuse_loaded(algorithm: type, arguments: dict[str, Any]) -> None:
     """The same for the arguments of ``load``, where SB3 would set any name as an attribute."""
-    own = [cls for cls in algorithm.__mro__ if not issubclass(OffPolicyAlgorithm, cls)]
+    own: list[Any] = [cls for cls in algorithm.__mro__ if not issubclass(OffPolicyAlgorithm, cls)]
     known = {name for function in (*own, OffPolicyAlgorithm.load) for name in inspect.signature(function).parameters}
     refuse_arguments(algorithm.__name__, {name: value for name, value in arguments.items() if name not in known})
 

@@ -84,6 +84,7 @@ class DemoReplayBuffer(ReplayBuffer):
         row, previous = self.pos, self.pos - 1
         has_previous = self.size() > 0 and self.buffer_size > 1
         storage: Any = DictReplayBuffer if isinstance(obs, dict) else ReplayBuffer
+        self.timeouts[row] = 0  # SB3 leaves the last lap's if it does not handle timeouts
         storage.add(self, obs, next_obs, action, reward, done, infos)
         if has_previous:
             # SB3's algorithms reset the environment, or drop a step, without telling the buffer.

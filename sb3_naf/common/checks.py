@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Observation = np.ndarray | dict[str, np.ndarray]
+DIVERGED = "The network has diverged. Load an earlier checkpoint and lower learning_rate."
 
 
 def is_finite(values: Any) -> bool:

@@ -50,6 +50,7 @@ def nac_losses(
     target: th.Tensor,
     one_sided: bool,
     expectile: float,
+    policy_coef: float,
     weights: th.Tensor | None = None,
 ) -> tuple[th.Tensor, th.Tensor]:
     """
@@ -66,13 +67,14 @@ def nac_losses(
     :param target: r + gamma V'(s')
     :param one_sided: Keep the policy term only where target > Q
     :param expectile: Weigh the value term by twice this where V is too low, and twice 1 - this where too high
+    :param policy_coef: The weight of the policy term
     :param weights: Importance weights of the rows
     """
     assert value.shape == log_prob.shape == entropy.shape == target.shape
     with th.no_grad():
         excess = value - target
         q_error = excess.addcmul(temperature, log_prob)
-        policy_slope = (q_error.clamp_(max=0) if one_sided else q_error).mul_(temperature)
+        policy_slope = (q_error.clamp_(max=0) if one_sided else q_error).mul_(temperature).mul_(policy_coef)
         # Up to a factor of 2 (1 - expectile).
         value_slope = F.leaky_relu_(excess.addcmul_(temperature, entropy, value=-1), expectile / (1 - expectile))
         if weights is not None:

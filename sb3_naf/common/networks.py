@@ -13,7 +13,7 @@ from torch import nn
 
 from sb3_naf.common.actions import factor_sizes, first_choices
 from sb3_naf.common.heads import QuadraticHead, SoftmaxHead
-from sb3_naf.common.scaling import Standardiser
+from sb3_naf.common.scaling import Standardiser, blend_root_mean_square, blending_weight
 
 # Values are sums of many rewards: without this gain, the weights need thousands of updates to reach them.
 VALUE_GAIN = 20.0
@@ -58,6 +58,7 @@ class QNetwork(nn.Module):
 
     reward_scale: th.Tensor
     value_gain: th.Tensor
+    n_calibrations: th.Tensor
 
     def __init__(
         self,
@@ -81,6 +82,8 @@ class QNetwork(nn.Module):
         self.advantage_net = Trunk(n_in, net_arch["pi"], n_outputs + shared_trunk, activation_fn, layer_norm)
         self.value_net = None if shared_trunk else Trunk(n_in, net_arch["qf"], 1, activation_fn, layer_norm)
         self.register_buffer("reward_scale", th.ones(()))
+        # The samples behind the observations' statistics, and behind the rewards'.
+        self.register_buffer("n_calibrations", th.zeros(2, dtype=th.long))
         self.register_buffer("value_gain", th.tensor(VALUE_GAIN))
 
         # None stands for an observation that is not a Dict.
@@ -121,6 +124,24 @@ class QNetwork(nn.Module):
             return self.value_gain * value if with_value else None, parts
         parts = [outputs] if len(sizes) == 1 else list(outputs.split_with_sizes(sizes, 1))
         return self.value_gain * self.value_net.forward(features) if with_value else None, parts
+
+    @th.no_grad()
+    def calibrate(self, obs: Any, rewards: th.Tensor) -> None:
+        """Move the network's units towards those of a sample: quickly at first, then slowly."""
+        n_observed, n_rewarded = self.n_calibrations.tolist()
+        for key, standardiser in zip(self.standardised_keys, self.standardisers, strict=True):
+            standardiser.blend(obs if key is None else obs[key], blending_weight(n_observed))
+        self.n_calibrations[0] += 1
+        # Until a reward has been seen, there is no scale to measure.
+        if n_rewarded or rewards.any():
+            blend_root_mean_square(self.reward_scale, rewards, blending_weight(n_rewarded))
+            self.n_calibrations[1] += 1
+        if n_observed == 0:
+            # A silent feature trains no weight. Should it wake, as a log's constant may, random ones would wreck Q.
+            silent = (self.features(obs) == 0).all(0)
+            for trunk in self.children():
+                if isinstance(trunk, Trunk):
+                    trunk.weights[0][silent] = 0
 
     def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
         """A replay buffer's actions as the head takes them."""

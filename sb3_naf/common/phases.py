@@ -35,6 +35,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         # Whether the phase came from pretrain(), whose updates move the schedules.
         self._offline_scheduled = False
         self._uses_demonstrations = False
+        self._dropped_demonstrations = False
         self._new_to_normalizer = False
         self._unread_demonstrations: Any = None
         # While pretrain() runs, the values that its clock displaced.
@@ -83,6 +84,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
     def _set_store(self, store: DemonstrationStore | None) -> None:
         self.replay_buffer.demonstration_store = store  # type: ignore[attr-defined]
         self._uses_demonstrations = store is not None
+        self._dropped_demonstrations = store is None
         self._unread_demonstrations = None
 
     def _plan_offline(self, n_updates: int, scheduled: bool) -> None:
@@ -287,7 +289,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
         """
-        Load a replay buffer with its demonstrations. If it has none, the model keeps its own.
+        Load a replay buffer. Its demonstrations come with it, unless the model was given others or told to drop them.
 
         :param path: From ``save_replay_buffer``
         :param truncate_last_traj: End the episodes that were open when it was saved
@@ -308,5 +310,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
             raise
         if truncate_last_traj:
             replay.close_episodes(new)
-        if (store := replay.store_of(new) or replay.store_of(old)) is not None:
+        if replay.store_of(old) or self._unread_demonstrations is not None or self._dropped_demonstrations:
+            new.demonstration_store = replay.store_of(old)  # type: ignore[attr-defined]
+        elif (store := replay.store_of(new)) is not None:
             self._set_store(store)

@@ -13,7 +13,7 @@ from torch import nn
 
 from sb3_naf.common.actions import first_choices, to_buffer
 from sb3_naf.common.arguments import refuse_arguments
-from sb3_naf.common.checks import Observation, is_finite
+from sb3_naf.common.checks import DIVERGED, Observation, is_finite
 from sb3_naf.common.networks import QuadraticNetwork, SoftmaxNetwork
 
 
@@ -158,7 +158,7 @@ class QPolicy(BasePolicy):
         if not self.squash_output:
             return actions + self._first_choices
         if not is_finite(actions):
-            raise FloatingPointError("The network has diverged. Load an earlier checkpoint and lower learning_rate.")
+            raise FloatingPointError(DIVERGED)
         return actions
 
     def to_env(self, buffer_actions: np.ndarray) -> np.ndarray:

@@ -40,6 +40,11 @@ class Standardiser(nn.Module):
         self.gain.copy_(th.where(self.variance > 0, self.variance.rsqrt(), 0))
 
 
+def blending_weight(n_earlier: int) -> float:
+    """The weight of a new sample. Later ones count for more, since the data drifts as the policy improves."""
+    return max(2 / (n_earlier + 2), 0.01)
+
+
 def blend_root_mean_square(scale: th.Tensor, values: th.Tensor, weight: float) -> None:
     """Move ``scale`` by ``weight`` towards the root mean square of ``values``, in place."""
     scale.fill_(((1 - weight) * float(scale) ** 2 + weight * float(values.cpu().double().square().mean())) ** 0.5)

@@ -24,6 +24,7 @@ class Batch(NamedTuple):
 
 
 LossTerms = dict[str, th.Tensor]
+_ADAM_KEYS = ("betas", "eps", "weight_decay", "amsgrad", "maximize")
 
 
 class Updater:
@@ -44,7 +45,7 @@ class Updater:
         self.max_grad_norm = max_grad_norm
         self.compiled = compiled
         self.optimizer = policy.optimizer
-        self.parameters: list[th.Tensor] = [p for p in policy.q_net.parameters() if p.requires_grad]
+        self.parameters: list[th.Tensor] = []
         self._online: list[th.Tensor] = list(policy.q_net.parameters())
         self._target: list[th.Tensor] = list(policy.q_net_target.parameters())
         self._extractor = policy.q_net.features_extractor
@@ -52,6 +53,7 @@ class Updater:
         self._running_stats = list(self._extractor.buffers())
         self._target_running_stats = list(policy.q_net_target.features_extractor.buffers())
         self._optimizer_state: Any = None
+        self._bound_to: Any = None
         self._moments: list[list[th.Tensor]] | None = None
         self._one = th.ones((), device=policy.device)
         self._graphs: dict[Any, Callable[..., Any]] = {}
@@ -60,7 +62,10 @@ class Updater:
 
     def __call__(self, batch: Batch, tau: float) -> LossTerms:
         """Make one update, and move the target by ``tau``."""
-        if self.optimizer.state is not self._optimizer_state:
+        groups = self.optimizer.param_groups
+        setup = [p.requires_grad for group in groups for p in group["params"]], [groups[0].get(k) for k in _ADAM_KEYS]
+        if self.optimizer.state is not self._optimizer_state or setup != self._bound_to:
+            self._bound_to = setup
             self._bind_optimizer()
         # Of all the modules, only the extractor can have dropout or batch norm.
         if self._has_modes:
@@ -96,6 +101,7 @@ class Updater:
                 for parameter, grad in zip(self.parameters, grads, strict=True):
                     parameter.grad = grad
                 self.optimizer.step()
+                self.optimizer.zero_grad()
             else:
                 # What Adam(fused=True).step() ends in. Its way there takes several times as long as the kernel.
                 means, squares, steps = self._moments
@@ -118,10 +124,11 @@ class Updater:
         }
 
     def _bind_optimizer(self) -> None:
-        """Find plain Adam's state tensors, which loading a state dict replaces."""
+        """Find what is trained, and plain Adam's state tensors, which loading a state dict replaces."""
         self._optimizer_state = state = self.optimizer.state
         self._graphs.clear()
         self._moments = None
+        self.parameters = [p for group in self.optimizer.param_groups for p in group["params"] if p.requires_grad]
         group, *other_groups = self.optimizer.param_groups
         if (
             type(self.optimizer) is not th.optim.Adam

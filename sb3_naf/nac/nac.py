@@ -5,7 +5,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_naf.common import arguments, losses
 from sb3_naf.common.algorithm import QAlgorithm
@@ -25,6 +25,7 @@ class NAC(QAlgorithm):
     :param ent_coef: The temperature, in the units of the rewards. ``"auto"`` follows their scale.
     :param one_sided: Apply the policy term only to actions that did better than Q expected. The paper: False.
     :param expectile: V tracks this expectile of its targets. The paper: 0.5, their mean.
+    :param policy_coef: The weight of the policy term, which counts in layers that V shares. The paper: 1.
     :param importance_clip: Weigh samples by min(pi / b, this), with b cloned from the data. None: no weights.
     :param exploration_final_eps: The share of uniformly random actions, besides sampling from the policy
     :param exploration_initial_eps: That share at the start of ``learn``; by default the final one
@@ -40,7 +41,7 @@ class NAC(QAlgorithm):
     other_actions_remedy = "It needs Discrete, MultiDiscrete or MultiBinary actions. Use NAF for a Box."
     default_n_steps = 3
     default_tau = 0.01
-    loss_settings = ("one_sided", "expectile", "importance_clip")
+    loss_settings = ("one_sided", "expectile", "policy_coef", "importance_clip")
 
     def __init__(
         self,
@@ -50,6 +51,7 @@ class NAC(QAlgorithm):
         ent_coef: float | str = "auto",
         one_sided: bool = True,
         expectile: float = 0.7,
+        policy_coef: float = 100.0,
         importance_clip: float | None = None,
         exploration_final_eps: float = 0.0,
         exploration_initial_eps: float | None = None,
@@ -59,23 +61,32 @@ class NAC(QAlgorithm):
         self.ent_coef = ent_coef
         self.one_sided = one_sided
         self.expectile = expectile
+        self.policy_coef = policy_coef
         self.importance_clip = importance_clip
         self.exploration_final_eps = exploration_final_eps
         self.exploration_initial_eps = exploration_initial_eps
         self.exploration_fraction = exploration_fraction
         self.exploration_rate = 0.0
-        if importance_clip is not None:
-            kwargs["policy_kwargs"] = {**(kwargs.get("policy_kwargs") or {}), "estimate_behaviour": True}
+        self._estimates_behaviour = importance_clip is not None
         super().__init__(policy, env, *args, **kwargs)
+
+    def _setup_model(self) -> None:
+        # load() compares the saved policy_kwargs with the user's, so they must stay as given.
+        given = self.policy_kwargs
+        if self._estimates_behaviour:
+            self.policy_kwargs = {**given, "estimate_behaviour": True}
+        super()._setup_model()
+        self.policy_kwargs = given
 
     def _check_settings(self) -> None:
         super()._check_settings()
         if self.ent_coef != "auto":
             arguments.require_range('ent_coef, unless "auto",', self.ent_coef, 0, exclusive=True)
         arguments.require_range("expectile", self.expectile, 0, 1, exclusive=True)
+        arguments.require_range("policy_coef", self.policy_coef, 0)
         if self.importance_clip is not None:
             arguments.require_range("importance_clip", self.importance_clip, 0, exclusive=True)
-            if not self.policy_kwargs.get("estimate_behaviour"):
+            if not self._estimates_behaviour:
                 raise ValueError("importance_clip needs a network of its own. Pass it when you first build the model.")
         arguments.require_range("exploration_final_eps", self.exploration_final_eps, 0, 1)
         arguments.require_range("exploration_initial_eps", self.exploration_initial_eps or 0, 0, 1)
@@ -86,8 +97,7 @@ class NAC(QAlgorithm):
         for network in (self.q_net, self.q_net_target):
             network.temperature.fill_(AUTO_TEMPERATURE if self.ent_coef == "auto" else float(self.ent_coef) / scale)
 
-    def _explore(self, obs: PyTorchObs, action_noise: ActionNoise | None) -> np.ndarray:
-        actions = self.policy.act(obs, deterministic=False)
+    def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
         rate, elapsed = self.exploration_final_eps, 1 - self._current_progress_remaining
         if self.exploration_initial_eps is not None and elapsed < self.exploration_fraction:
             rate += (self.exploration_initial_eps - rate) * (1 - elapsed / self.exploration_fraction)
@@ -107,7 +117,15 @@ class NAC(QAlgorithm):
         with th.no_grad():
             entropy = head.entropy()
         terms["policy_loss"], terms["value_loss"] = losses.nac_losses(
-            head.value, log_prob, entropy, head.temperature, target, self.one_sided, self.expectile, weights
+            head.value,
+            log_prob,
+            entropy,
+            head.temperature,
+            target,
+            self.one_sided,
+            self.expectile,
+            self.policy_coef,
+            weights,
         )
         return terms
 

@@ -5,7 +5,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_naf.common import arguments, losses
 from sb3_naf.common.algorithm import QAlgorithm
@@ -64,8 +64,7 @@ class NAF(QAlgorithm):
         default = DEFAULT_EXPLORATION_STD if self.action_noise is None else 0.0
         self.policy.exploration_std.fill_(default if self.exploration_std is None else self.exploration_std)
 
-    def _explore(self, obs: PyTorchObs, action_noise: ActionNoise | None) -> np.ndarray:
-        actions = self.policy.act(obs, deterministic=False)
+    def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
         if action_noise is not None:
             actions = np.clip(actions + np.reshape(action_noise(), (len(actions), -1)), -1, 1)
         return actions
