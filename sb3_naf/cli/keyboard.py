@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_naf.demonstrations import Demonstrations, arrays
-from sb3_naf.demonstrations.environment import describe
+from sb3_naf.demonstrations.environment import Environment
 from sb3_naf.demonstrations.recording import Recorder
 
 
@@ -40,12 +40,19 @@ class _Recorded(gym.Wrapper):
 
 
 def record_keyboard(
-    env: gym.Env, n_episodes: int, keys: list[str], noop: str | None, fps: int | None, seed: int | None
+    env: gym.Env,
+    layout: Environment,
+    n_episodes: int,
+    keys: list[str],
+    noop: str | None,
+    fps: int | None,
+    seed: int | None,
 ) -> Demonstrations:
     """
     Open a window and record until there are enough episodes, or until Escape, Ctrl-C or the window's closing.
 
     :param env: An environment with ``render_mode="rgb_array"``
+    :param layout: The environment that the result is laid out for
     :param n_episodes: The number of episodes
     :param keys: Bindings such as ``left=0`` or ``up+left=[1,-1]``; if there are none, the environment's own
     :param noop: The action while no bound key is down; by default, the one nearest to zero
@@ -56,9 +63,9 @@ def record_keyboard(
         import pygame
         from gymnasium.utils.play import play
     except (ImportError, gym.error.DependencyNotInstalled) as error:
-        raise ImportError("Recording from the keyboard needs: pip install 'sb3-naf[play]'") from error
+        raise ImportError('Recording from the keyboard needs, in a clone of sb3-naf: pip install ".[play]"') from error
 
-    recorder, space = Recorder(describe(env)), env.action_space
+    recorder, space = Recorder(layout, env.observation_space), env.action_space
     pygame.display.init()  # key names need it
     try:
         bindings = {}
@@ -75,8 +82,11 @@ def record_keyboard(
             except AttributeError:
                 raise ValueError(f"Bind keys to the actions in {space}, as in: --keys left=0 right=1") from None
         idle = _nearest_to_zero(space) if noop is None else _action(noop, space)
-        with suppress(_Enough, KeyboardInterrupt):
-            play(_Recorded(env, recorder, n_episodes, seed), fps=fps, keys_to_action=bindings, noop=idle)
+        try:
+            with suppress(_Enough, KeyboardInterrupt):
+                play(_Recorded(env, recorder, n_episodes, seed), fps=fps, keys_to_action=bindings, noop=idle)
+        except Exception as error:
+            raise recorder.failure(error) from error
     finally:
         pygame.quit()
     if not recorder.finished:

@@ -3,17 +3,19 @@
 import argparse
 import importlib
 import importlib.util
-from contextlib import closing
+import traceback
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_naf.cli.keyboard import record_keyboard
 from sb3_naf.cli.shared import add_env_arguments, make_env, user_errors
-from sb3_naf.demonstrations import Demonstrations, load_demonstrations, record_demonstrations
+from sb3_naf.demonstrations import Demonstrations, RecordingError, record_demonstrations
+from sb3_naf.demonstrations.environment import describe
 from sb3_naf.demonstrations.saving import check_destination
 
 ALGORITHM_PACKAGES = ("sb3_naf", "stable_baselines3", "sb3_naf.baselines", "sb3_contrib")
@@ -21,7 +23,7 @@ ALGORITHM_PACKAGES = ("sb3_naf", "stable_baselines3", "sb3_naf.baselines", "sb3_
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="sb3-naf record", description="Record demonstrations. Ctrl-C keeps the episodes that have finished."
+        prog="sb3-naf record", description="Record demonstrations. Ctrl-C or an error keeps the finished episodes."
     )
     parser.add_argument("output", help="the dataset folder to create")
     add_env_arguments(parser)
@@ -54,45 +56,59 @@ def main(argv: list[str]) -> None:
         parser.error("--model needs --algo, because a saved model does not name its algorithm")
     if args.episodes < 1:
         parser.error("--episodes must be at least 1")
-    with user_errors(parser):
+    with user_errors(parser), ExitStack() as stack:  # the environment closes after saving, in case that fails
         check_destination(args.output)  # before anyone has played for an hour
-        demos = _from_keyboard(args) if args.keyboard else _from_model(args)
-        demos.save(args.output)
+        try:
+            if args.keyboard:
+                demos = _from_keyboard(args, stack)
+            else:
+                demos = _from_model(args, stack.enter_context(closing(make_env(args))))
+        except RecordingError as error:
+            if not isinstance(error.__cause__, ValueError):
+                traceback.print_exception(error.__cause__)
+            if error.demonstrations is not None:
+                _save(error.demonstrations, args.output)
+            outcome = "Nothing was saved." if error.demonstrations is None else "The finished episodes were saved."
+            parser.exit(1, f"{parser.prog}: error: {error.problem}\n{outcome}\n")
+        _save(demos, args.output)
+
+
+def _save(demos: Demonstrations, path: str) -> None:
+    demos.save(path)
     print(
         f"Saved {demos.n_episodes:,} episodes ({len(demos):,} transitions, "
-        f"mean return {demos.episode_returns.mean():.6g}) to {args.output}"
+        f"mean return {demos.episode_returns.mean():.6g}) to {path}"
     )
 
 
-def _from_keyboard(args: argparse.Namespace) -> Demonstrations:
-    with gym.make(args.env, **args.env_kwargs | {"render_mode": "rgb_array"}) as env:
-        demos = record_keyboard(env, args.episodes, args.keys, args.noop, args.fps, args.seed)
+def _from_keyboard(args: argparse.Namespace, stack: ExitStack) -> Demonstrations:
     with closing(make_env(args)) as venv:
-        return load_demonstrations(demos, venv)
+        layout = describe(venv)
+    env = stack.enter_context(gym.make(args.env, **args.env_kwargs | {"render_mode": "rgb_array"}))
+    return record_keyboard(env, layout, args.episodes, args.keys, args.noop, args.fps, args.seed)
 
 
-def _from_model(args: argparse.Namespace) -> Demonstrations:
-    with closing(make_env(args)) as env:
-        statistics = args.vec_normalize or args.model.parent / args.env.replace("/", "-") / "vecnormalize.pkl"
-        if args.vec_normalize or statistics.is_file():
-            print(f"Normalising the model's observations with {statistics}")
-            env = VecNormalize.load(str(statistics), env)
-        # Loading with the environment checks its spaces; the replay buffer is not needed
-        algorithm = _algorithm(args.algo)
-        try:
-            model = algorithm.load(args.model, env=env, custom_objects={"buffer_size": 1})
-        except (AttributeError, KeyError, AssertionError, RuntimeError, TypeError) as error:
-            raise ValueError(f"{args.model} does not load as {algorithm.__name__} ({error}). Check --algo.") from error
-        if args.seed is not None:
-            model.set_random_seed(args.seed)
-        return record_demonstrations(
-            model,
-            env,
-            args.episodes,
-            random_fraction=args.random_fraction,
-            deterministic=not args.stochastic,
-            seed=args.seed,
-        )
+def _from_model(args: argparse.Namespace, env: VecEnv) -> Demonstrations:
+    statistics = args.vec_normalize or args.model.parent / args.env.replace("/", "-") / "vecnormalize.pkl"
+    if args.vec_normalize or statistics.is_file():
+        print(f"Normalising the model's observations with {statistics}")
+        env = VecNormalize.load(str(statistics), env)
+    # Loading with the environment checks its spaces; the replay buffer is not needed
+    algorithm = _algorithm(args.algo)
+    try:
+        model = algorithm.load(args.model, env=env, custom_objects={"buffer_size": 1})
+    except (AttributeError, KeyError, AssertionError, RuntimeError, TypeError) as error:
+        raise ValueError(f"{args.model} does not load as {algorithm.__name__} ({error}). Check --algo.") from error
+    if args.seed is not None:
+        model.set_random_seed(args.seed)
+    return record_demonstrations(
+        model,
+        env,
+        args.episodes,
+        random_fraction=args.random_fraction,
+        deterministic=not args.stochastic,
+        seed=args.seed,
+    )
 
 
 def _algorithm(name: str) -> Any:

@@ -85,7 +85,9 @@ class EndRule:
     limit_is_stated: bool = False
     fallback: str | None = None
 
-    def terminated(self, ends: np.ndarray, lengths: np.ndarray, name: str, place: Place | None = None) -> np.ndarray:
+    def terminated(
+        self, ends: np.ndarray, lengths: np.ndarray, name: str, place: Place | None = None, missed: np.ndarray | int = 0
+    ) -> np.ndarray:
         """
         Whether each episode reached a terminal state, or an error if that would be a guess.
 
@@ -93,12 +95,14 @@ class EndRule:
         :param lengths: The number of actions in each episode
         :param name: The source's name
         :param place: Names a step of the source
+        :param missed: The number of steps that each episode had taken before the data begins
         """
+        rows, lengths = lengths, lengths + missed
         terminated, unsettled = ends == End.TERMINATED, ends >= End.DONE
         reason = "the environment has no step limit to compare its length with"
         if self.limit is not None and unsettled.any():
             unsettled &= lengths != self.limit
-            reason = f"it does not end at the step limit of {self.limit}"
+            reason = f"as far as the data shows, it does not end at the step limit of {self.limit}"
             if lengths.max() > self.limit:
                 reason = f"an episode of {lengths.max()} steps shows that the step limit was not {self.limit}"
             elif not self.limit_is_stated and lengths.max() < self.limit and _look_cut(lengths):
@@ -107,9 +111,9 @@ class EndRule:
                 terminated |= unsettled & (ends == End.DONE)
                 unsettled &= ends != End.DONE
         if unsettled.any() and self.fallback is None:
-            last_row = int(np.cumsum(lengths)[unsettled.argmax()]) - 1
+            last_row = int(np.cumsum(rows)[unsettled.argmax()]) - 1
             raise ValueError(
-                f"{locator(name, lengths, place)(last_row)}: the data does not say whether the episode ends here in a "
+                f"{locator(name, rows, place)(last_row)}: the data does not say whether the episode ends here in a "
                 f"terminal state or was cut short, and {reason}. If the environment is right and no steps are missing, "
                 "give load_demonstrations episode_end='terminated' or episode_end='truncated', or max_episode_steps= "
                 "the limit under which the data was recorded."

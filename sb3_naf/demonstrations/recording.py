@@ -14,30 +14,56 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from sb3_naf.demonstrations import arrays
 from sb3_naf.demonstrations.assembly import assemble
-from sb3_naf.demonstrations.dataset import Demonstrations
-from sb3_naf.demonstrations.environment import Environment, describe, vec_wrappers
+from sb3_naf.demonstrations.dataset import REWARD_SPACE, Demonstrations
+from sb3_naf.demonstrations.environment import Environment, describe, raw_observation_space, vec_wrappers
 from sb3_naf.demonstrations.episodes import Episodes
+
+
+class RecordingError(RuntimeError):
+    """
+    An error, the ``__cause__``, stopped a recording.
+
+    :param problem: What went wrong, and where
+    :param demonstrations: The episodes that had finished, or None if none had
+    """
+
+    def __init__(self, problem: str, demonstrations: Demonstrations | None) -> None:
+        super().__init__(problem, demonstrations)
+        self.problem, self.demonstrations = problem, demonstrations
+
+    def __str__(self) -> str:
+        if self.demonstrations is None:
+            return f"{self.problem}\nNo episode had finished."
+        count = self.demonstrations.n_episodes
+        return f"{self.problem}\nThe finished episodes ({count}) are in this error's `demonstrations` attribute."
 
 
 class Recorder:
     """
-    Collects steps from one or more environments, and keeps the episodes that finish.
+    Checks and collects steps from one or more environments, and keeps the episodes that finish.
 
     :param env: The environment that the result is laid out for
+    :param space: The space of the observations as they arrive, which may be before stacking
     """
 
-    def __init__(self, env: Environment) -> None:
-        self.env = env
-        self.running: dict[int, list[tuple[Any, Any, float]]] = {}
+    def __init__(self, env: Environment, space: spaces.Space) -> None:
+        self.env, self.space = env, space
+        self.running: dict[int, list[tuple[Any, Any, Any]]] = {}
         self.finished: list[tuple[Any, np.ndarray, np.ndarray, bool]] = []
 
     def start(self, index: int, observation: Any) -> None:
         """Begin an episode in environment ``index``, dropping an unfinished one."""
-        self.running[index] = [(_snapshot(observation), None, 0.0)]
+        self.running[index] = [(self._observation(index, observation), None, 0.0)]
 
     def step(self, index: int, action: Any, reward: float, observation: Any) -> None:
         """Add an action and what it led to."""
-        self.running[index].append((_snapshot(observation), np.array(action), float(reward)))
+        checked_reward = _checked(reward, REWARD_SPACE, "reward", f"environment {index}")
+        self.running[index].append((self._observation(index, observation), np.array(action), checked_reward))
+
+    def _observation(self, index: int, observation: Any) -> dict[Any, np.ndarray]:
+        source = f"environment {index}"
+        found, by_key = arrays.matching_parts(observation, self.space, source), arrays.parts(self.space)
+        return {key: _checked(part, by_key[key], arrays.label(key), source) for key, part in found.items()}
 
     def finish(self, index: int, terminated: bool) -> None:
         """Keep the running episode."""
@@ -54,10 +80,43 @@ class Recorder:
         )
         return assemble([episodes], self.env, None, clip_actions=True, check_spaces=False)
 
+    def failure(self, error: Exception) -> RecordingError:
+        """The error to raise in place of one that stops the recording."""
+        steps = {index: len(episode) - 1 for index, episode in sorted(self.running.items())}
+        if len(steps) > 1:
+            at = ", ".join(f"step {step} of environment {index}" for index, step in steps.items())
+        else:
+            at = f"step {sum(steps.values())}"
+        problem = f"Recording stopped in episode {len(self.finished)}, {at}. {type(error).__name__}: {error}"
+        return RecordingError(problem, self.result() if self.finished else None)
 
-def _snapshot(observation: Any) -> dict[Any, np.ndarray]:
-    """A copy, because an environment may return the same array at every step."""
-    return {key: np.array(part) for key, part in arrays.parts(observation).items()}
+
+def _checked(value: Any, space: Any, what: str, source: str) -> np.ndarray:
+    """A valid copy of one value: an environment may return the same array at every step."""
+    row = arrays.shaped(np.array(value)[None], space, what, lambda _: source, image=space.dtype == np.uint8)
+    return arrays.converted(row, space, what, lambda _: source)[0]
+
+
+class _LateReset(gym.Wrapper):
+    """A VecEnv resets within an episode's last step, and would lose that step if the reset raised at once."""
+
+    def __init__(self, env: gym.Env, errors: list[BaseException]) -> None:
+        super().__init__(env)
+        self.errors = errors
+        self.last: Any = None
+
+    def step(self, action: Any) -> Any:
+        self.last = self.env.step(action)
+        return self.last
+
+    def reset(self, **kwargs: Any) -> Any:
+        try:
+            return self.env.reset(**kwargs)
+        except (Exception, KeyboardInterrupt) as error:
+            if self.last is None:
+                raise
+            self.errors.append(error)
+            return self.last[0], {}
 
 
 class _Tap(VecEnvWrapper):
@@ -66,6 +125,7 @@ class _Tap(VecEnvWrapper):
     def __init__(self, venv: VecEnv, recorder: Recorder, quotas: list[int]) -> None:
         super().__init__(venv)
         self.recorder, self.quotas = recorder, quotas
+        self.errors: list[BaseException] = []
 
     def reset(self) -> VecEnvObs:
         observations: Any = self.venv.reset()
@@ -83,27 +143,38 @@ class _Tap(VecEnvWrapper):
         for index in (index for index, quota in enumerate(self.quotas) if quota):
             current = arrays.take(observations, index)
             reached = infos[index]["terminal_observation"] if dones[index] else current
-            self.recorder.step(index, self.actions[index], rewards[index], reached)
-            if dones[index]:
-                self.recorder.finish(index, terminated=not infos[index].get("TimeLimit.truncated", False))
-                self.recorder.start(index, current)
-                self.quotas[index] -= 1
+            try:
+                self.recorder.step(index, self.actions[index], rewards[index], reached)
+                if dones[index]:
+                    self.recorder.finish(index, terminated=not infos[index].get("TimeLimit.truncated", False))
+                    self.quotas[index] -= 1
+                    if self.quotas[index]:
+                        self.recorder.start(index, current)
+            except ValueError as error:
+                self.errors.append(error)  # another environment may finish an episode on this step
+        if self.errors:
+            raise self.errors[0]
         return observations, rewards, dones, infos
 
 
 @contextmanager
-def _tapped(venv: VecEnv, recorder: Recorder, quotas: list[int]) -> Iterator[VecEnv]:
+def _tapped(venv: VecEnv, quotas: list[int], layout: Environment) -> Iterator[tuple[VecEnv, Recorder]]:
     """The environment with a tap where its values are still raw, and with its statistics frozen."""
     normalizer = next((wrapper for wrapper in vec_wrappers(venv) if isinstance(wrapper, VecNormalize)), None)
-    if normalizer is None:
-        yield _Tap(venv, recorder, quotas)
-        return
-    inner, training = normalizer.venv, normalizer.training
-    normalizer.venv, normalizer.training = _Tap(inner, recorder, quotas), False
-    try:
-        yield venv
-    finally:
-        normalizer.venv, normalizer.training = inner, training
+    recorder = Recorder(layout, raw_observation_space(normalizer or venv))
+    tap = _Tap(normalizer.venv if normalizer else venv, recorder, quotas)
+    with ExitStack() as undo:
+
+        def replace(owner: Any, name: str, value: Any) -> None:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        if isinstance(base := venv.unwrapped, DummyVecEnv):
+            replace(base, "envs", [_LateReset(env, tap.errors) for env in base.envs])
+        if normalizer:
+            replace(normalizer, "venv", tap)
+            replace(normalizer, "training", False)
+        yield venv if normalizer else tap, recorder
 
 
 def record_demonstrations(
@@ -127,6 +198,8 @@ def record_demonstrations(
     :param deterministic: Passed to a model's ``predict``
     :param seed: Seeds the environment and the random actions
     :return: The episodes, in the order in which they finished
+    :raises RecordingError: If the policy or the environment raises or gives an invalid value. It holds the finished
+        episodes.
     """
     if n_episodes < 1:
         raise ValueError(f"n_episodes must be at least 1, not {n_episodes}.")
@@ -134,12 +207,12 @@ def record_demonstrations(
         raise ValueError(f"random_fraction must be between 0 and 1, not {random_fraction}.")
     with ExitStack() as stack:
         made = stack.enter_context(gym.make(env)) if isinstance(env, str) else env
-        recorder = Recorder(describe(made))
+        layout = describe(made)
         venv = made if isinstance(made, VecEnv) else DummyVecEnv([lambda: made])
         act = _actor(policy, venv, deterministic)
         # Equal shares: taking the first episodes to finish would favour short ones
         quotas = [(n_episodes + index) // venv.num_envs for index in range(venv.num_envs)]
-        venv = stack.enter_context(_tapped(venv, recorder, quotas))
+        venv, recorder = stack.enter_context(_tapped(venv, quotas, layout))
         progress = stack.enter_context(arrays.progress_bar(n_episodes, "Recording"))
 
         rng, space = np.random.default_rng(seed), copy.deepcopy(venv.action_space)
@@ -147,17 +220,20 @@ def record_demonstrations(
         if seed is not None:
             venv.seed(seed)
         try:
-            observations, starts = venv.reset(), np.ones(venv.num_envs, dtype=bool)
-            while any(quotas):
-                actions = _valid_actions(act(observations, starts), space, recorder)
-                for index in np.flatnonzero(rng.random(venv.num_envs) < random_fraction):
-                    actions[index] = space.sample()
-                observations, _, starts, _ = venv.step(actions)
-                progress.update(len(recorder.finished) - progress.n)
+            with stack.pop_all():  # closing the environment may fail too
+                observations, starts = venv.reset(), np.ones(venv.num_envs, dtype=bool)
+                while any(quotas):
+                    actions = _valid_actions(act(observations, starts), space)
+                    for index in np.flatnonzero(rng.random(venv.num_envs) < random_fraction):
+                        actions[index] = space.sample()
+                    observations, _, starts, _ = venv.step(actions)
+                    progress.update(len(recorder.finished) - progress.n)
         except KeyboardInterrupt:
             if not recorder.finished:
                 raise
             warnings.warn(f"Interrupted: keeping {len(recorder.finished)} of {n_episodes} episodes.", stacklevel=2)
+        except Exception as error:
+            raise recorder.failure(error) from error
     return recorder.result()
 
 
@@ -187,11 +263,11 @@ def _actor(policy: Any, venv: VecEnv, deterministic: bool) -> Callable[[Any, np.
     return call
 
 
-def _valid_actions(actions: Any, space: Any, recorder: Recorder) -> np.ndarray:
+def _valid_actions(actions: Any, space: Any) -> np.ndarray:
     """Check actions before the environment, which may be a machine, takes them."""
 
     def where(index: int) -> str:
-        return f"The policy, in episode {len(recorder.finished)}, step {len(recorder.running[index]) - 1}"
+        return f"the policy in environment {index}"
 
     actions = arrays.converted(arrays.shaped(np.array(actions), space, "action", where), space, "action", where)
     return np.clip(actions, space.low, space.high) if isinstance(space, spaces.Box) else actions

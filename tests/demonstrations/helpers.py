@@ -1,3 +1,6 @@
+import json
+import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,6 +13,14 @@ DATA = Path(__file__).parents[1] / "data" / "demonstrations"
 VECTOR = spaces.Box(-10, 10, (2,))
 TORQUE = spaces.Box(-1, 1, (1,))
 IMAGE = spaces.Box(0, 255, (8, 6, 3), np.uint8)
+
+
+def copy_minari(source, target):
+    """Minari refuses a later version's datasets, though these have the same layout in all that we support."""
+    shutil.copytree(source, target)
+    for file in target.glob("**/data/metadata.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"minari_version": version("minari")}))
+    return target
 
 
 class Noise(gym.Env):
@@ -29,6 +40,36 @@ class Noise(gym.Env):
         self.steps += 1
         self.taken.append(action)
         return self.observation_space.sample(), float(self.steps), self.steps == self.length, False, {}
+
+
+class Faulty(Noise):
+    """Has one fault once it has taken `n_taken` actions."""
+
+    def __init__(self, fault, n_taken, error=OSError):
+        super().__init__()
+        self.fault, self.error = (fault, n_taken), error
+
+    def has(self, fault):
+        return self.fault == (fault, len(self.taken))
+
+    def fail(self, fault):
+        if self.has(fault):
+            raise self.error("unplugged")
+
+    def reset(self, *, seed=None, options=None):
+        self.fail("reset")
+        observation, info = super().reset(seed=seed)
+        return np.array([0, np.nan]) if self.has("first observation") else observation, info
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.fail("step")
+        if self.has("observation"):
+            observation[1] = np.nan
+        return observation, np.inf if self.has("reward") else reward, *rest
+
+    def close(self):
+        self.fail("close")
 
 
 def samples(space, n):

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 import sb3_naf
 from sb3_naf.cli import main
 from sb3_naf.demonstrations import load_demonstrations
-from tests.demonstrations.helpers import DATA, Noise
+from tests.demonstrations.helpers import DATA, Faulty, Noise
 
 
 def run(*words):
@@ -61,6 +61,19 @@ def test_record_refuses_before_it_starts(tmp_path, capsys):
     assert not (tmp_path / "set").exists()
 
 
+@pytest.mark.parametrize(
+    ("fault", "n_taken", "message"),
+    [("reward", 13, "episode 2, step 2"), ("step", 13, "episode 2, step 2"), ("close", 10, "unplugged")],
+)
+def test_record_saves_the_finished_episodes_and_fails(tmp_path, capsys, monkeypatch, fault, n_taken, message):
+    spec = gym.envs.registration.EnvSpec("Faulty-v0", lambda: Faulty(fault, n_taken))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    SAC("MlpPolicy", Noise(), buffer_size=10).save(tmp_path / "model")
+    flags = ("--env", spec.id, "--model", tmp_path / "model.zip", "--algo", "sac", "-n", 2 if fault == "close" else 9)
+    assert message in error_of(capsys, "record", tmp_path / "set", *flags)
+    assert load_demonstrations(tmp_path / "set", Noise()).episode_lengths.tolist() == [5, 5]
+
+
 @pytest.fixture
 def play(tmp_path, monkeypatch):
     """Runs `record --keyboard`, posting `events[n]` after the nth step."""
@@ -82,6 +95,8 @@ def play(tmp_path, monkeypatch):
                 result = super().step(action)
                 if (event := events.get(len(self.taken))) == "ctrl-c":
                     signal.raise_signal(signal.SIGINT)
+                elif event == "nan":
+                    result[0][0] = np.nan
                 elif event:
                     kind = pygame.KEYDOWN if event[0] == "+" else pygame.KEYUP
                     pygame.event.post(pygame.event.Event(kind, key=pygame.key.key_code(event[1:])))
@@ -112,6 +127,14 @@ def test_keys_for_continuous_actions(play):
 @pytest.mark.parametrize("stop", ["ctrl-c", "+escape"])
 def test_stopping_keeps_the_finished_episodes(play, stop):
     assert play({10: stop}, "--keys", "a=1").episode_lengths.tolist() == [4, 4]
+
+
+def test_a_fault_at_the_keyboard_keeps_the_finished_episodes(play, capsys, tmp_path):
+    with pytest.raises(SystemExit, match="1"):
+        play({10: "nan"}, "--keys", "a=1", "--frame-stack", 2)
+    assert "episode 2, step 1" in capsys.readouterr().err
+    env = VecFrameStack(make_vec_env("Game-v0"), 2)
+    assert load_demonstrations(tmp_path / "set", env).episode_lengths.tolist() == [4, 4]
 
 
 @pytest.mark.parametrize(

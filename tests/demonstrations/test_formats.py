@@ -1,12 +1,14 @@
 """The same episodes read the same from every format."""
 
 import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 
 from sb3_naf.demonstrations import load_demonstrations
-from tests.demonstrations.helpers import DATA, as_mapping, assert_same
+from tests.demonstrations.helpers import DATA, as_mapping, assert_same, copy_minari
 
 MANIFEST = json.loads((DATA / "manifest.json").read_text())
 
@@ -20,7 +22,9 @@ def load(name):
     if name.startswith("minari"):
         pytest.importorskip("minari")
     options = {} if MANIFEST[name]["rewards_stored"] else {"reward_fn": pendulum_reward}
-    return load_demonstrations(DATA / name, MANIFEST[name]["env_id"], **options)
+    with TemporaryDirectory() as folder:
+        path = copy_minari(DATA / name, Path(folder, "set")) if name.startswith("minari") else DATA / name
+        return load_demonstrations(path, MANIFEST[name]["env_id"], **options)
 
 
 @pytest.mark.parametrize("name", MANIFEST)

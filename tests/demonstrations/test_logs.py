@@ -66,6 +66,11 @@ SAVED_AS = {
     "reversed columns": each_line(CLEAN, lambda line: ",".join(reversed(line.split(",")))),
     "short final rows": CLEAN.replace(",,\n", "\n"),
     "nan in final rows": CLEAN.replace(",,\n", ",nan,nan\n"),
+    **{f"{word} in final rows": CLEAN.replace(",,\n", f",{word},{word}\n") for word in ("NA", "None", "null", "#N/A")},
+    "title with quotes": '"Rig A" test log\n' + CLEAN,
+    "title with quotes and separators": 'Day 3; "Rig A, left" arm\n' + GERMAN,
+    "a note with quotes": NOTES.replace("1.5,ok", '1.5,"A" valve').replace("2.5,ok", '2.5,"a,""b"" c"'),
+    "omitted notes and no final newline": CLEAN.replace("reward", "reward,note").strip(),
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "Windows code page": ("Prüfstand 20 °C\n" + GERMAN).encode("cp1252"),
     "numbered from one": CLEAN.replace("obs_1", "obs_2").replace("obs_0", "obs_1").replace("action_0", "action"),
@@ -106,7 +111,11 @@ def test_dict_observations(read):
     ("text", "message"),
     [
         (CLEAN.replace("2.25", "nan"), "line 3: obs_1 is empty, NaN"),
-        ("Title\n\n" + CLEAN.replace("\n1,", "\n\n1,").replace("5.25", "n/a"), "line 10: obs_1 is 'n/a'"),
+        ("Title\n\n" + CLEAN.replace("\n1,", "\n\n1,").replace("5.25", "err"), "line 10: obs_1 is 'err'"),
+        (CLEAN.replace("2.25", "NA"), "line 3: obs_1 is empty"),
+        (CLEAN.replace("2.25", '"2".25'), "line 3: obs_1 is .*not a number"),
+        (NOTES[: NOTES.index("4.5,ok") + 2], "line 6: the file stops in the middle"),
+        (CLEAN.replace(",,\n", "\n").strip(), "line 7: .*end it with a newline"),
         (CLEAN.replace("-0.2", ""), "line 3: action_0 is empty"),
         (CLEAN.replace("-0.2", "7"), r"episode 0, step 1 \(line 3\): action is 7"),
         (CLEAN.replace("-0.2,2.5", ","), "line 3: the action is empty, but the episode goes on"),
@@ -123,7 +132,11 @@ def test_dict_observations(read):
         (GERMAN.replace("0,4;4,5", "0,4;4.500"), "line 6: reward is '4.500'.*thousands"),
         (CLEAN.replace("obs_1", "obs_2"), r"numbered \[0, 2\]"),
         (CLEAN.replace("episode", "Reward"), "more than one column is the reward"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.encode("utf-16"), "UTF-16.*Save it as UTF-8"),
+        (GERMAN.encode("utf-16-be"), "UTF-16.*Save it as UTF-8"),
+        (CLEAN.replace(",", " "), "commas between cells"),
+        (CLEAN + "End of log\n", "line 8: .*or the line if it is not a step"),
+        (CLEAN + CLEAN, "line 8: .*or the line if it is not a step"),
         (CLEAN.split("\n")[0], "no rows below the header"),
         ("", "empty"),
     ],
@@ -215,6 +228,69 @@ def test_the_flag_may_be_on_the_last_step_or_the_final_row(read, flags):
 def test_gaps_and_unsettled_ends(read, table, message):
     with pytest.raises(ValueError, match=message):
         read(table.to_csv(), ENV)
+
+
+@pytest.mark.parametrize(
+    ("title", "value", "role", "cause"),
+    [
+        ("timestep", 0.05, "step", "timestep does not rise"),
+        ("step", "heat", "step", "not a number"),
+        ("step", None, "step", "step is empty"),
+        ("timeout", 30, "truncated", "must be 0 or 1"),
+    ],
+)
+def test_a_column_that_only_has_a_roles_name(read, title, value, role, cause):
+    text = frame("next_obs", "done").assign(**{title: value}).to_csv()
+    with pytest.raises(ValueError, match=f'{cause}.*columns={{"{role}": None}}'):
+        read(text, ENV)
+    assert_same(read(text, ENV, columns={role: None}), DEMOS)
+
+
+def stepped(*episodes, flag="done"):
+    """A log with these values of `step`, whose episodes are all flagged."""
+    ends = [step == episode[-1] for episode in episodes for step in episode]
+    return pd.DataFrame({"step": np.concatenate(episodes), flag: ends}).assign(obs_0=0, obs_1=0, action=0, reward=0)
+
+
+@pytest.mark.parametrize(
+    ("episodes", "terminated"),
+    [
+        ([[2, 3, 4], [0, 1, 2]], [0, 1]),
+        ([[3, 4, 5], [1, 2, 3]], [0, 1]),
+        ([[0.2, 0.3, 0.4], [0, 0.1, 0.2]], [0, 1]),
+        ([[2, 3], [0, 1, 2, 3, 4]], [1, 0]),
+        ([[0, 1, 2], [2, 3, 4], [0, 1]], [1, 0, 1]),
+        ([[2, 3]], [1]),
+        ([[0, 1, 2], [3, 4, 5, 6, 7], [9, 10]], [1, 0, 1]),
+        ([[0, 0.1, 0.2], [7, 7.1, 7.2]], [1, 1]),
+    ],
+    ids=str,
+)
+def test_the_step_column_settles_an_episode_whose_beginning_is_missing(episodes, terminated):
+    demos = load_demonstrations(stepped(*episodes), ENV)
+    assert demos.terminated[np.cumsum(demos.episode_lengths) - 1].tolist() == terminated
+
+
+def test_a_late_start_without_flags_or_episodes():
+    demos = load_demonstrations(stepped([2, 3, 4], [0, 1, 2, 3, 4], flag="unused"), ENV)
+    assert (demos.episode_lengths.tolist(), demos.terminated.sum()) == ([2, 4], 0)
+
+
+@pytest.mark.parametrize(
+    "episodes",
+    [
+        [[2, 3, 4]],
+        [[2, 3, 4], [2, 3, 4]],
+        [[32, 33, 34], [35, 36]],
+        [[0, 1, 2], [6, 7], [8, 9]],
+        [[0.21, 0.3, 0.41], [0, 0.1, 0.21]],
+    ],
+    ids=str,
+)
+def test_a_missing_beginning_of_unknown_length_is_not_guessed(episodes):
+    with pytest.raises(ValueError, match=r"does not say.*episode_end="):
+        load_demonstrations(stepped(*episodes), ENV)
+    assert not load_demonstrations(stepped(*episodes), ENV, episode_end="truncated").terminated.any()
 
 
 def test_an_unbroken_run_with_a_clock(read):

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import gymnasium as gym
 import numpy as np
@@ -7,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_naf.demonstrations import load_demonstrations
-from tests.demonstrations.helpers import DATA, IMAGE, TORQUE, VECTOR, Noise, assert_same, random_demos
+from tests.demonstrations.helpers import DATA, IMAGE, TORQUE, VECTOR, Noise, assert_same, copy_minari, random_demos
 
 minari = pytest.importorskip("minari")
 
@@ -15,7 +14,7 @@ minari = pytest.importorskip("minari")
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    return shutil.copytree(DATA / "minari", tmp_path / "minari")
+    return copy_minari(DATA / "minari", tmp_path / "minari")
 
 
 def test_ids_datasets_and_episodes():
@@ -46,6 +45,13 @@ def test_dict_observations_and_a_termination_at_the_limit():
 def test_an_unknown_id_is_not_downloaded():
     with pytest.raises(FileNotFoundError, match="minari download cartpole/other-v0"):
         load_demonstrations("cartpole/other-v0", "CartPole-v1")
+
+
+def test_a_later_minaris_dataset_is_not_called_damaged(root):
+    file = root / "cartpole/mixed-v0/data/metadata.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"minari_version": "99.0.0"}))
+    with pytest.raises(ValueError, match=r"written by Minari 99\.0\.0.*pip install minari==99"):
+        load_demonstrations("cartpole/mixed-v0", "CartPole-v1")
 
 
 def test_other_action_units_are_refused():

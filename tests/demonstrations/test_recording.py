@@ -6,8 +6,8 @@ from gymnasium.wrappers import TimeLimit
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from sb3_naf.demonstrations import record_demonstrations
-from tests.demonstrations.helpers import Noise, assert_same
+from sb3_naf.demonstrations import RecordingError, record_demonstrations
+from tests.demonstrations.helpers import Faulty, Noise, assert_same
 
 
 def test_the_recording_replays_in_the_environment():
@@ -39,7 +39,7 @@ def test_short_episodes_are_not_favoured():
 def test_actions_are_checked_and_clipped_before_they_are_taken():
     env = Noise()
     assert (record_demonstrations(lambda observation: 30.0, env, 1).actions == 1).all()
-    with pytest.raises(ValueError, match="The policy, in episode 0, step 0: action is nan"):
+    with pytest.raises(RecordingError, match=r"episode 0, step 0.*policy.*action is nan.*\nNo episode"):
         record_demonstrations(lambda observation: np.nan, env, 1)
     assert np.ravel(env.taken).tolist() == [1] * 5
 
@@ -90,6 +90,52 @@ def test_frames_stacked_after_normalising_are_recorded_raw():
         return record_demonstrations(lambda observation: 0, VecFrameStack(env, 2), 2, seed=0)
 
     assert_same(record(VecNormalize(DummyVecEnv([Noise]))), record(DummyVecEnv([Noise])))
+
+
+@pytest.mark.parametrize(
+    ("fault", "n_taken", "message"),
+    [
+        ("policy", 13, "step 3.*action is nan"),
+        ("observation", 13, r"step 2.*observation\[1\] is nan"),
+        ("observation", 15, r"step 4.*observation\[1\] is nan"),
+        ("reward", 13, "step 2.*reward is inf"),
+        ("step", 13, "step 2. OSError: unplugged"),
+        ("reset", 10, "step 0. OSError: unplugged"),
+        ("first observation", 10, r"step 0.*observation\[1\] is nan"),
+    ],
+)
+def test_a_fault_stops_at_once_and_keeps_the_finished_episodes(fault, n_taken, message):
+    env = Faulty(fault, n_taken)
+
+    def policy(observation):
+        return np.nan if fault == "policy" and len(env.taken) == n_taken else 0
+
+    with pytest.raises(RecordingError, match=rf"episode 2, {message}.*\n.*\(2\).*`demonstrations`") as caught:
+        record_demonstrations(policy, env, 9, seed=0)
+    assert len(env.taken) == n_taken
+    assert_same(caught.value.demonstrations, record_demonstrations(lambda observation: 0, Noise(), 2, seed=0))
+
+
+def test_a_fault_keeps_what_another_environment_finishes_on_that_step():
+    env = VecNormalize(DummyVecEnv([lambda: Faulty("reward", 5), Noise]))
+    with pytest.raises(RecordingError, match=r"step 4 of environment 0.*environment 0: reward is inf") as caught:
+        record_demonstrations(lambda observation: 0, env, 4)
+    assert caught.value.demonstrations.episode_lengths.tolist() == [5]
+    assert env.training and type(env.venv.envs[1]) is Noise
+
+
+def test_a_failure_to_close_keeps_the_episodes(monkeypatch):
+    monkeypatch.setitem(
+        gym.registry, "Faulty-v0", gym.envs.registration.EnvSpec("Faulty-v0", lambda: Faulty("close", 10))
+    )
+    with pytest.raises(RecordingError, match="unplugged") as caught:
+        record_demonstrations(lambda observation: 0, "Faulty-v0", 2)
+    assert caught.value.demonstrations.n_episodes == 2
+
+
+def test_ctrl_c_during_a_reset_keeps_the_episode_before_it():
+    with pytest.warns(UserWarning, match="keeping 1 of 9"):
+        assert len(record_demonstrations(lambda observation: 0, Faulty("reset", 5, KeyboardInterrupt), 9)) == 5
 
 
 def test_ctrl_c_keeps_the_finished_episodes():

@@ -46,7 +46,7 @@ def find_layout(
     raise ValueError(
         f"{name}: {problems[likeliest]}. The header seems to be {header}. "
         "Name your own columns with columns={'obs': [...], 'action': [...], 'reward': ...}. "
-        "If that header is garbled, save the file as CSV in UTF-8, with no stray quotes."
+        "If that header is garbled, save it in UTF-8, with commas between cells and no stray quotes."
     )
 
 

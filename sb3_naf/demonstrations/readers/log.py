@@ -1,7 +1,8 @@
 """Reads a log: a table with one row per step, and perhaps one more for each episode's final observation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from sb3_naf.demonstrations.environment import Environment
 from sb3_naf.demonstrations.episodes import End, EndRule, Episodes
 from sb3_naf.demonstrations.readers.columns import find_layout
 from sb3_naf.demonstrations.readers.steps import as_flags, jumps, read_steps
-from sb3_naf.demonstrations.readers.tables import ArrowTable, CsvTable
+from sb3_naf.demonstrations.readers.tables import REMOVE, ArrowTable, CsvTable
+
+_FLAGS = ("terminated", "truncated", "done")
 
 
 def read_log(table: ArrowTable | CsvTable, env: Environment, rule: EndRule, columns: Mapping[str, Any]) -> Episodes:
@@ -24,6 +27,8 @@ def read_log(table: ArrowTable | CsvTable, env: Environment, rule: EndRule, colu
     closed = np.append(log.final[1:], False)
     flags = {role: (flag | (closed & np.roll(flag, -1)))[steps] for role, flag in log.flags.items()}
     ends = np.where((last | closed)[steps], _ends(flags), End.NONE).astype(np.int8)
+    missed, doubtful = log.missed_steps(steps, np.flatnonzero(ends), rule.limit)
+    ends[doubtful[ends[doubtful] == End.DONE]] = End.UNKNOWN
 
     if log.next_observations is not None:
         next_observations, lacks_next = arrays.take(log.next_observations, steps), np.zeros(len(steps), dtype=bool)
@@ -46,6 +51,7 @@ def read_log(table: ArrowTable | CsvTable, env: Environment, rule: EndRule, colu
         rule,
         lacks_next,
         lambda step: table.row_name(steps[step]),
+        missed,
     )
 
 
@@ -55,6 +61,18 @@ def _ends(flags: dict[str, np.ndarray]) -> np.ndarray:
     done = End.TRUNCATED if "terminated" in flags else End.TERMINATED if "truncated" in flags else End.DONE
     meanings = {"terminated": End.TERMINATED, "truncated": End.TRUNCATED, "done": done}
     return np.select([flags.get(role, False) for role in meanings], list(meanings.values()), unflagged)
+
+
+@contextmanager
+def _optional(role: str) -> Iterator[None]:
+    """A column may have an optional role's name and mean something else, so errors in it say how to ignore it."""
+    try:
+        yield
+    except ValueError as error:
+        if role not in ("step", *_FLAGS):
+            raise
+        advice = f'If the column means something else, give load_demonstrations columns={{"{role}": None}}.'
+        raise ValueError(f"{error} {advice}") from error
 
 
 class _Log:
@@ -73,7 +91,8 @@ class _Log:
         self.values: dict[tuple[str, str | None], list[np.ndarray]] = {role: [] for role in self.layout}
         with arrays.progress_bar(len(numeric), "Reading columns") as progress:
             for role, column in numeric:
-                self.values[role].append(table.numbers(column))
+                with _optional(role[0]):
+                    self.values[role].append(table.numbers(column))
                 progress.update()
 
         self.episodes = None if episode is None else table.labels(episode[0])
@@ -91,12 +110,13 @@ class _Log:
         self.observations, self.next_observations = observations("obs", nowhere), observations("next_obs", self.final)
         self.actions = self._array("action", None, self.final, env.action_space)
         self.rewards = self._array("reward", None, self.final)
-        self.steps = self._array("step", None, self.final)
-        self.flags = {
-            role: as_flags(np.nan_to_num(self.values[role, None][0]), role, self._where)
-            for role in ("terminated", "truncated", "done")
-            if (role, None) in self.values
-        }
+        with _optional("step"):
+            self.steps = self._array("step", None, self.final)
+        self.flags = {}
+        for flag in (flag for flag in _FLAGS if (flag, None) in self.values):
+            with _optional(flag):
+                self.flags[flag] = as_flags(np.nan_to_num(self.values[flag, None][0]), flag, self._where)
+        self.rise = np.nan  # of the step column, from one step to the next
 
     def _where(self, row: int) -> str:
         return f"{self.table.name}: {self.table.row_name(row)}"
@@ -112,7 +132,7 @@ class _Log:
         for column, values in zip(self.layout[role, key], self.values[role, key], strict=True):
             self.refuse(
                 np.flatnonzero(~np.isfinite(values).all(axis=1) & ~may_be_empty),
-                f"{self.titles[column]} is empty, NaN or infinite. Correct it or remove its episode.",
+                f"{self.titles[column]} is empty, NaN or infinite. Correct it, {REMOVE}",
             )
         array = np.hstack(self.values.pop((role, key)))
         shape = (space.shape or ()) if space is not None else ()
@@ -129,7 +149,8 @@ class _Log:
         if self.episodes is None:
             last = self.final | flagged | jumped
             if self.steps is not None:
-                last[:-1] |= (self.steps[1:] == self.steps[0]) & (self.steps[:-1] > self.steps[0])
+                origin = np.fmin.reduce(self.steps)  # not the first row's: the log may begin within an episode
+                last[:-1] |= (self.steps[1:] == origin) & (self.steps[:-1] > origin)
             last[-1] = True
             self._split_at_limit(last, rule)
         else:
@@ -144,7 +165,8 @@ class _Log:
             self.refuse(np.flatnonzero(jumped & ~last), f"next_obs is not the obs of the next row. {_GAP}")
         self.refuse(np.flatnonzero(self.final & np.roll(last, 1)), "an episode begins with an empty action.")
         if self.steps is not None:
-            self._check_steps(last)
+            with _optional("step"):
+                self._check_steps(last)
         return last
 
     def _split_at_limit(self, last: np.ndarray, rule: EndRule) -> None:
@@ -169,9 +191,37 @@ class _Log:
         rises = np.diff(self.steps)
         rows = np.flatnonzero(~last[:-1] & ~np.isnan(rises))
         if len(rows):
-            usual = np.quantile(rises[rows], 0.5, method="lower")
+            self.rise = usual = float(np.quantile(rises[rows], 0.5, method="lower"))
+            if not rises[rows].any():
+                title = self.titles[self.layout["step", None][0]]
+                self.refuse(rows + 1, f"{title} does not rise, so it is neither a step counter nor a clock.")
             if len(gaps := rows[~(np.abs(rises[rows] - usual) < usual / 2)]):
                 self.refuse(gaps + 1, f"step {self.steps[gaps[0] + 1]:.15g} follows {self.steps[gaps[0]]:.15g}. {_GAP}")
+
+    def missed_steps(self, rows: np.ndarray, last: np.ndarray, limit: int | None) -> tuple[Any, np.ndarray]:
+        """
+        What the step column shows of episodes whose beginning is not in the log.
+
+        :param rows: The rows that are steps
+        :param last: Each episode's last step, as a position in ``rows``
+        :param limit: The step limit
+        :return: How many steps each episode lacks, and those of ``last`` whose episode lacks an unknown number
+        """
+        if limit is None or np.isnan(self.rise):
+            return 0, last[:0]
+        count, lengths = self.steps[rows] / self.rise, np.diff(last, prepend=-1)
+        starts, stops = count[last - lengths + 1], count[last]
+        exact = np.allclose(stops - starts, lengths - 1, rtol=0, atol=1e-3)  # jitter would be miscounted
+        has_origin = round(starts.min()) in (0, 1)
+        missed = np.round(starts - starts.min()).astype(np.int64)
+        whole, counted = has_origin & (missed == 0), np.zeros(len(last), dtype=bool)
+        pauses = starts[1:] - stops[:-1]
+        if 2 * (pauses <= 0).sum() >= len(pauses):  # the column starts again with each episode
+            counted = (has_origin and exact) & (lengths + missed <= limit)
+        else:  # a clock may run on during a reset, but a counter skips a final row at most
+            whole[1:] |= (pauses > 0) & ((pauses <= 2) | (not exact or self.rise != 1))
+        short = (starts >= 0) & (stops + 1.5 < limit) & exact  # wherever it began
+        return np.where(counted, missed, 0), last[~(whole | counted | short)]
 
 
 _GAP = "Rows are missing or out of order: restore them, or give the rows after the gap an episode of their own."

@@ -17,7 +17,7 @@ def _import_minari(source: Any) -> Any:
     try:
         import minari
     except ImportError as error:
-        raise ImportError(f"{source}: reading a Minari dataset needs: pip install 'sb3-naf[minari]'") from error
+        raise ImportError(f'{source}: Minari datasets need, in a clone of sb3-naf: pip install ".[minari]"') from error
     return minari
 
 
@@ -41,6 +41,12 @@ def read_folder(folder: Path, env: Environment, rule: EndRule) -> Episodes:
         raise ValueError(
             f"{folder}: metadata.json does not list the spaces, so Minari would run the code that its env_spec names. "
             "If you trust the dataset, pass the result of minari.load_dataset instead."
+        )
+    version = metadata.get("minari_version")
+    if isinstance(version, str) and version not in minari.supported_dataset_versions:
+        raise ValueError(
+            f"{folder}: it was written by Minari {version}, which the installed Minari {minari.__version__} does not "
+            f"read. Install one that does: pip install minari=={version}"
         )
     with damaged(folder, ValueError, KeyError, AssertionError):
         dataset = minari.MinariDataset(folder)

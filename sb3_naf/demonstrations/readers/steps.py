@@ -66,6 +66,7 @@ def read_steps(
     rule: EndRule,
     lacks_next: np.ndarray | None = None,
     row_name: Callable[[int], str] = "row {}".format,
+    missed: np.ndarray | int = 0,
 ) -> Episodes:
     """
     Split steps into episodes.
@@ -81,6 +82,7 @@ def read_steps(
         None. In a truncated episode such a step has nothing to bootstrap from and is left out; in a terminated one
         it needs nothing, and is kept.
     :param row_name: Names a row in errors
+    :param missed: The number of steps that each episode had taken before the data begins
     """
     if not len(actions):
         raise ValueError(f"{name}: there are no transitions in it.")
@@ -101,7 +103,7 @@ def read_steps(
         at = row_name(int(row)) if row <= last[episode] else f"after {row_name(int(last[episode]))}"
         return f"episode {numbers[episode]}, step {step} ({at})"
 
-    terminated = rule.terminated(ends[last], lengths, name, place)
+    terminated = rule.terminated(ends[last], lengths, name, place, missed)
     dropped = ~terminated & (next_observations is None if lacks_next is None else lacks_next[last])
     lengths = lengths - dropped
     copies, keep = np.ones(len(ends), dtype=np.int64), np.ones(len(ends), dtype=bool)

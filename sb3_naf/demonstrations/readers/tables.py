@@ -23,8 +23,14 @@ HEADER_ROWS = 200
 SPARE_COLUMNS = 4
 #: What reading a CSV file takes, in bytes of memory per byte of text.
 CSV_MEMORY_FACTOR = 6
+#: The remedy for a bad cell, which may be in a footer or a repeated header.
+REMOVE = "or remove its episode, or the line if it is not a step."
 #: Written with this many digits, a separator may be a decimal mark or group thousands.
 _THOUSANDS = "[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+#: How R, Python, SQL and spreadsheets write an empty cell.
+_EMPTY = ("na", "<na>", "n/a", "#n/a", "none", "null")
+#: A cell that goes on after its closing quote, as in: "Rig A" log. DuckDB refuses it, or if lenient drops a character.
+_QUOTED_WORDS = re.compile(r'(^|[,;|\t])( *)"([^\s",;|][^"]*)"(?= *[^\s",;|])')
 
 
 class ArrowTable:
@@ -82,9 +88,8 @@ class CsvTable:
     def select(self, header: int, columns: list[int]) -> int:
         self.header = self.headers()[header]
         width = max(column for column, title in enumerate(self.header) if title) + 1
-        is_last = f"rowid = (SELECT max(rowid) FROM cells) AND {not self.ends_in_newline}"
-        if row := self._first(f"{is_last} AND {self.fields[width - 1]} IS NULL"):
-            self._refuse(row, None, "the file stops in the middle of this line. Copy it again, or delete the line.")
+        if not self.ends_in_newline:
+            self._check_last_line(header, width, max(columns))
         empty = " AND ".join(f"{self._text(column)} = ''" for column in range(width))
         no_number = " AND ".join(f"{self._number(column)} IS NULL" for column in columns)
         units = f"rowid = {header + 1} AND {no_number}"
@@ -105,8 +110,19 @@ class CsvTable:
     def numbers(self, column: int) -> np.ndarray:
         values = self._column(self._number(column))
         if values.null_count and (row := self._first(f"{self._text(column)} != '' AND {self._number(column)} IS NULL")):
-            self._refuse(row, column, "which is not a number. Write it like -1234.5, or remove its episode.")
+            self._refuse(row, column, f"which is not a number. Write it like -1234.5, {REMOVE}")
         return values.to_numpy()[:, None]
+
+    def _check_last_line(self, header: int, width: int, last_needed: int) -> None:
+        """A short last line is cut, unless it lacks only unused cells and other rows stop at the same one."""
+        ((row, *cells),) = self.database.sql("SELECT rowid, * FROM cells ORDER BY rowid DESC LIMIT 1").fetchall()
+        if None not in cells[:width]:
+            return
+        length = cells.index(None)
+        as_short = f"{self.fields[length]} IS NULL AND {self.fields[length - 1]} IS NOT NULL"
+        if length <= last_needed or not self._first(f"rowid > {header} AND rowid < {row} AND {as_short}"):
+            remedy = "Copy it again or delete the line; if the line is whole, end it with a newline."
+            self._refuse(row, None, f"the file stops in the middle of this line. {remedy}")
 
     def _check_separators(self, columns: list[int]) -> None:
         """Refuse 1,234 and 1.234 unless the other numbers show which of the two marks is the decimal one."""
@@ -126,7 +142,8 @@ class CsvTable:
                 self._refuse(*cell, f"{problem} Save it with decimal points and no thousands separators.")
 
     def _text(self, column: int) -> str:
-        return f"coalesce(trim({self.fields[column]}), '')"
+        text = f"coalesce(trim({self.fields[column]}), '')"
+        return f"(CASE WHEN strlen({text}) < 5 AND lower({text}) IN {_EMPTY} THEN '' ELSE {text} END)"
 
     def _number(self, column: int) -> str:
         text = self._text(column)
@@ -210,9 +227,13 @@ def open_csv(path: Path) -> Iterator[CsvTable]:
         copy, lines, line = Path(folder, "log.csv"), [], ""
         with open(path, encoding="utf-8-sig", errors="replace") as text, open(copy, "w", encoding="utf-8") as out:
             for number, line in enumerate(text, start=1):
+                if "\0" in line:
+                    raise ValueError(
+                        f"{path}: line {number} has NUL bytes, as UTF-16 and damaged files do. Save it as UTF-8."
+                    )
                 if not line.isspace():
                     lines.append(number)
-                    out.write(line)
+                    out.write(_QUOTED_WORDS.sub(r"\1\2'\3'", line) if '"' in line else line)
         if not lines:
             raise ValueError(f"{path}: the file is empty.")
         try:
