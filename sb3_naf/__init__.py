@@ -1,8 +1,16 @@
 """NAF and NAC for Stable-Baselines3."""
 
 from sb3_naf.common.buffers import DemoReplayBuffer
-from sb3_naf.demonstrations import Demonstrations, load_demonstrations, record_demonstrations
+from sb3_naf.demonstrations import Demonstrations, RecordingError, load_demonstrations, record_demonstrations
 from sb3_naf.nac import NAC
 from sb3_naf.naf import NAF
 
-__all__ = ["NAC", "NAF", "DemoReplayBuffer", "Demonstrations", "load_demonstrations", "record_demonstrations"]
+__all__ = [
+    "NAC",
+    "NAF",
+    "DemoReplayBuffer",
+    "Demonstrations",
+    "RecordingError",
+    "load_demonstrations",
+    "record_demonstrations",
+]

@@ -126,8 +126,10 @@ def explored_offsets(n_envs=1, **settings):
 
 
 def test_naf_explores_by_default_and_action_noise_takes_over():
-    assert explored_offsets().std() == pytest.approx(0.4, abs=0.04)
-    assert explored_offsets(exploration_std=0.1).std() == pytest.approx(0.1, abs=0.01)
+    default = explored_offsets()
+    assert default.std() == pytest.approx(0.5, abs=0.07)
+    assert np.corrcoef(default[:-1, 0], default[1:, 0])[0, 1] == pytest.approx(0.6, abs=0.1)
+    assert explored_offsets(exploration_std=0.1, exploration_correlation=0).std() == pytest.approx(0.1, abs=0.01)
     np.testing.assert_allclose(
         explored_offsets(action_noise=NormalActionNoise(np.full(2, 0.2), np.zeros(2))), 0.2, atol=1e-5
     )

@@ -41,7 +41,7 @@ def test_a_pretrained_model_takes_no_random_steps(case, reload, tmp_path):
     if reload:
         model.save(tmp_path / "model")
         model = case.algorithm.load(tmp_path / "model", env, demonstrations=demos)
-    model.policy._predict = lambda obs, deterministic, predict=model.policy._predict: predict(obs, True)
+    model.policy._choose = lambda obs, *_, choose=model.policy._choose: choose(obs, True, None)
     model.learn(9)
     np.testing.assert_allclose(env.unwrapped.actions, greedy(model, model.replay_buffer.observations[:9, 0]), atol=1e-4)
 

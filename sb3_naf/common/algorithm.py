@@ -273,13 +273,18 @@ class QAlgorithm(TwoPhaseAlgorithm):
         if self.num_timesteps < learning_starts and not self.policy.q_net.n_calibrations.any():
             return super()._sample_action(learning_starts, action_noise, n_envs)
         obs: Any = self._last_obs
-        if type(self).predict is QAlgorithm.predict and type(self.policy).predict is QPolicy.predict:
-            actions = self.policy.act(obs_as_tensor(obs, self.device), deterministic=False)
+        kind = type(self.policy)
+        if (type(self).predict, kind.predict, kind._predict) == (QAlgorithm.predict, QPolicy.predict, QPolicy._predict):
+            actions = self.policy.act(obs_as_tensor(obs, self.device), False, self._next_noise())
         else:
             # A subclass's predict may be a safety filter: as in SB3, it chooses the actions.
             actions = to_buffer(self.predict(obs)[0], self.action_space)
         actions = self._explore(actions, action_noise)
         return self.policy.to_env(actions), actions
+
+    def _next_noise(self) -> np.ndarray | None:
+        """The random numbers behind the policy's next sample, if they should not be fresh."""
+        return None
 
     @abstractmethod
     def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:

@@ -66,9 +66,13 @@ class QuadraticHead:
     def best_action(self) -> th.Tensor:
         return self.mean.clamp(-1, 1)
 
-    def sample(self, std: float) -> th.Tensor:
-        """The best action plus Gaussian noise shaped like P^-1, whose variance averages ``std ** 2`` per axis."""
-        noise = th.randn_like(self.mean)
+    def sample(self, std: float, noise: th.Tensor | None = None) -> th.Tensor:
+        """
+        The best action plus Gaussian noise shaped like P^-1, whose variance averages ``std ** 2`` per axis.
+
+        :param noise: Standard normal numbers to shape, in place of fresh ones
+        """
+        noise = th.randn_like(self.mean) if noise is None else noise
         dim = noise.shape[1]
         if dim > 1:
             precision = self.precision()

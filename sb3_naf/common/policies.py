@@ -14,6 +14,7 @@ from torch import nn
 from sb3_naf.common.actions import first_choices, to_buffer
 from sb3_naf.common.arguments import refuse_arguments
 from sb3_naf.common.checks import DIVERGED, Observation, is_finite
+from sb3_naf.common.heads import SoftmaxHead
 from sb3_naf.common.networks import QuadraticNetwork, SoftmaxNetwork
 
 
@@ -119,11 +120,15 @@ class QPolicy(BasePolicy):
         return best.reshape(-1, *space.shape or ())
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        if isinstance(self.q_net, SoftmaxNetwork):
-            softmax = self.q_net.forward(observation, with_value=False)
-            return softmax.best_action() if deterministic else softmax.sample()
-        head = self.q_net.forward(observation, with_value=False)
-        return head.best_action() if deterministic else head.sample(float(self.exploration_std))
+        return self._choose(observation, deterministic, None)
+
+    def _choose(self, obs: PyTorchObs, deterministic: bool, noise: np.ndarray | None) -> th.Tensor:
+        head = self.q_net.forward(obs, with_value=False)
+        if deterministic:
+            return head.best_action()
+        if isinstance(head, SoftmaxHead):
+            return head.sample()
+        return head.sample(float(self.exploration_std), None if noise is None else head.mean.new_tensor(noise))
 
     def predict(
         self,
@@ -149,12 +154,13 @@ class QPolicy(BasePolicy):
         actions = self.to_env(self.act(obs, deterministic))
         return actions if vectorized else actions[0, ...], state
 
-    def act(self, obs: PyTorchObs, deterministic: bool) -> np.ndarray:
-        """Flat actions as the replay buffer holds them, for a batch of checked observations."""
+    def act(self, obs: PyTorchObs, deterministic: bool, noise: np.ndarray | None = None) -> np.ndarray:
+        """Flat actions as the replay buffer holds them, for checked observations. See the head for ``noise``."""
         if self.training:
             self.set_training_mode(False)
         with th.inference_mode():
-            actions = self._predict(obs, deterministic).cpu().numpy()
+            chosen = self._predict(obs, deterministic) if noise is None else self._choose(obs, deterministic, noise)
+        actions = chosen.cpu().numpy()
         if not self.squash_output:
             return actions + self._first_choices
         if not is_finite(actions):

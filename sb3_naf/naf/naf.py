@@ -1,3 +1,4 @@
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -5,6 +6,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_naf.common import arguments, losses
@@ -13,7 +15,8 @@ from sb3_naf.common.heads import QuadraticHead
 from sb3_naf.common.update import LossTerms
 from sb3_naf.naf.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NAFPolicy
 
-DEFAULT_EXPLORATION_STD = 0.4
+# For one action dimension. More dimensions each get less, or the actions would seldom be near the best one.
+DEFAULT_EXPLORATION_STD = 0.6
 OFFLINE_EXPECTILE = 0.7
 # P shares its trunk with mu, which matters more.
 OFFLINE_PRECISION_WEIGHT = 0.1
@@ -25,7 +28,8 @@ class NAF(QAlgorithm):
     actions, with Q quadratic in the action. It takes the arguments of ``QAlgorithm``, and:
 
     :param exploration_std: The size of the exploration noise, where the action bounds are -1 and 1. Its shape
-        follows the inverse of the learnt precision. By default 0.4, or 0 if there is ``action_noise``.
+        follows the inverse of the learnt precision. By default 0.6 / dimensions ** 0.25, or 0 with ``action_noise``.
+    :param exploration_correlation: The correlation of that noise from one step to the next
     :param td_loss: ``"mse"``, ``"huber"`` or ``"mae"``
     """
 
@@ -46,23 +50,36 @@ class NAF(QAlgorithm):
         env: GymEnv | str,
         *args: Any,
         exploration_std: float | None = None,
+        exploration_correlation: float = 0.6,
         td_loss: str = "mse",
         **kwargs: Any,
     ):
         self.exploration_std = exploration_std
+        self.exploration_correlation = exploration_correlation
         self.td_loss = td_loss
+        self._noise = np.empty(0)
         super().__init__(policy, env, *args, **kwargs)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         if self.exploration_std is not None:
             arguments.require_range("exploration_std", self.exploration_std, 0)
+        arguments.require_range("exploration_correlation", self.exploration_correlation, 0, 1)
         if self.td_loss not in losses.TD_LOSSES:
             raise ValueError(f"td_loss must be one of {list(losses.TD_LOSSES)}, not {self.td_loss!r}.")
 
     def _sync_policy(self) -> None:
-        default = DEFAULT_EXPLORATION_STD if self.action_noise is None else 0.0
+        default = (
+            DEFAULT_EXPLORATION_STD / get_action_dim(self.action_space) ** 0.25 if self.action_noise is None else 0.0
+        )
         self.policy.exploration_std.fill_(default if self.exploration_std is None else self.exploration_std)
+
+    def _next_noise(self) -> np.ndarray:
+        fresh = np.random.standard_normal((self.n_envs, math.prod(self.action_space.shape or ())))
+        kept = self.exploration_correlation
+        # White noise averages out before it reaches new states, and the first way that works is never improved on.
+        self._noise = kept * self._noise + (1 - kept**2) ** 0.5 * fresh if self._noise.shape == fresh.shape else fresh
+        return self._noise
 
     def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
         if action_noise is not None:
