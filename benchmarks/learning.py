@@ -86,7 +86,7 @@ def run(env_id, seed, steps, random_fraction=None, units=None, settings=None):
     for step in steps:
         model.learn(step - model.num_timesteps, reset_num_timesteps=False)
         result[f"{step} steps"] = evaluate(model, make_env) / env.reward_gain
-    return {name: round(value, 1) for name, value in result.items()}
+    return {name: round(float(value), 1) for name, value in result.items()}
 
 
 def experiments():

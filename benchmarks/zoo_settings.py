@@ -21,13 +21,13 @@ import numpy as np
 import yaml
 
 from benchmarks import controllers
+from benchmarks.harness import evaluate
 from sb3_naf import NAC, NAF, record_demonstrations, zoo
 from sb3_naf.zoo import train
 
 RESULTS = Path(__file__).parent / "results" / "zoo_settings.json"
 # Settings are chosen on seeds below 100.
 SEEDS = (100, 101, 102)
-EVALUATION_SEEDS = range(10_000, 10_010)
 CONTROLLERS = {"CartPole-v1": controllers.cartpole, "Acrobot-v1": controllers.acrobot}
 DEMONSTRATED_EPISODES = 10
 ALGORITHMS: dict[str, Any] = {"naf": NAF, "nac": NAC}
@@ -45,17 +45,6 @@ def cases() -> Iterator[dict[str, Any]]:
                 yield {**case, "demonstrations": True}
 
 
-def mean_return(model: Any, env_id: str) -> float:
-    total = 0.0
-    with gym.make(env_id) as env:
-        for seed in EVALUATION_SEEDS:
-            (obs, _), done = env.reset(seed=seed), False
-            while not done:
-                obs, reward, terminated, truncated, _ = env.step(model.predict(obs, deterministic=True)[0])
-                total, done = total + float(reward), terminated or truncated
-    return total / len(EVALUATION_SEEDS)
-
-
 def measure(algo: str, env: str, settings: dict[str, Any], demonstrations: bool, seed: int) -> dict[str, float]:
     """Train through the zoo, and score the final model."""
     with tempfile.TemporaryDirectory() as folder:
@@ -71,7 +60,7 @@ def measure(algo: str, env: str, settings: dict[str, Any], demonstrations: bool,
             train.main(flags)
         seconds = time.process_time() - start
         model = ALGORITHMS[algo].load(f"{folder}/{algo}/{env}_1/{env}.zip", device="cpu")
-    return {"return": round(mean_return(model, env), 1), "cpu_seconds": round(seconds, 1)}
+    return {"return": round(evaluate(model, lambda: gym.make(env), 10), 1), "cpu_seconds": round(seconds, 1)}
 
 
 def main() -> None:

@@ -259,3 +259,12 @@ def test_divergence_is_an_error(case):
     model = case.model(demonstrations=case.demos(), learning_rate=1e12, policy_kwargs={"optimizer_class": th.optim.SGD})
     with pytest.raises(FloatingPointError, match="learning_rate"):
         model.pretrain(50)
+
+
+def test_many_updates_sample_and_log_once(case):
+    model = case.model(train_freq=(1, "episode")).learn(10)
+    sizes, keys, sample = [], [], model._sample
+    model._sample = lambda size, *args: sizes.append(size) or sample(size, *args)
+    model.logger.record = lambda key, *args, **kwargs: keys.append(key)
+    model.train(10, 8)
+    assert (sizes, keys.count("train/loss"), model._n_updates) == ([80], 1, 11)
