@@ -1,6 +1,7 @@
 """The compiled update against the plain one. Each graph takes the C++ compiler most of a minute."""
 
 import numpy as np
+import pytest
 import torch as th
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -46,3 +47,12 @@ def test_both_paths_agree_with_a_custom_extractor_and_optimiser():
     assert_same_state(
         *(case.model(demonstrations=demos, compile=c, policy_kwargs=policy_kwargs).learn(0) for c in (True, False))
     )
+
+
+def test_a_missing_compiler_is_reported_before_any_step(case):
+    from torch._inductor import config
+
+    model = case.model(compile=True, device="cpu")
+    with config.patch({"cpp.cxx": ("no-such-compiler",)}), pytest.raises(ValueError, match="compile=False"):
+        model.learn(20)
+    assert model.num_timesteps == 0

@@ -21,7 +21,7 @@ from sb3_naf.common.checks import DIVERGED
 from sb3_naf.common.formats import MODEL_FORMAT, check_format
 from sb3_naf.common.phases import TwoPhaseAlgorithm
 from sb3_naf.common.policies import QPolicy
-from sb3_naf.common.update import Batch, LossTerms, Updater
+from sb3_naf.common.update import Batch, LossTerms, Updater, require_compiler
 
 Self = TypeVar("Self", bound="QAlgorithm")
 
@@ -231,6 +231,8 @@ class QAlgorithm(TwoPhaseAlgorithm):
 
     def _prepare_training(self) -> None:
         self._check_settings()
+        if self.compile and self.device.type == "cpu":
+            require_compiler()
         super()._prepare_training()
         self._drawn = None
         self._sync_policy()

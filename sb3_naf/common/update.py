@@ -27,6 +27,16 @@ LossTerms = dict[str, th.Tensor]
 _ADAM_KEYS = ("betas", "eps", "weight_decay", "amsgrad", "maximize")
 
 
+def require_compiler() -> None:
+    """Fail now, and not at the first update, after steps have been spent."""
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    try:
+        get_cpp_compiler()
+    except RuntimeError as error:
+        raise ValueError("compile=True needs a C++ compiler. Install one, or pass compile=False.") from error
+
+
 class Updater:
     """
     Updates a policy's networks in place. It owns no state: that stays in the policy and its optimiser.
