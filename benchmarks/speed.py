@@ -187,7 +187,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument("--sbx-python", help="the Python of an environment with sbx-rl; without it SBX is left out")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--turns", type=int, default=11)
     parser.add_argument("--output", type=Path, default=RESULTS / "speed.json")
     args = parser.parse_args()
     th.set_num_threads(1)

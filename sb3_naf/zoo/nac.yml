@@ -5,7 +5,7 @@
 CartPole-v1:
   n_timesteps: 8000
 
-# Not tuned: a first guess. It learns the task, with half the updates that the defaults make.
+# Not tuned: a first guess. Without demonstrations, some seeds fall short.
 Acrobot-v1:
   n_timesteps: 10000
   learning_rate: lin_0.001
