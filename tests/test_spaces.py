@@ -51,7 +51,7 @@ def test_exported_policies_give_the_same_actions(case, name, tmp_path):
     exported = th.export.load(tmp_path / "policy.pt2").module()(tensors)
     np.testing.assert_allclose(exported.detach(), expected, atol=1e-4)
 
-    th.onnx.export(policy, (tensors,), tmp_path / "policy.onnx", dynamo=True)
+    th.onnx.export(policy, (), tmp_path / "policy.onnx", kwargs={"obs": tensors}, dynamo=True)
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     values = tensors.values() if isinstance(tensors, dict) else [tensors]
     inputs = {spec.name: value.numpy() for spec, value in zip(session.get_inputs(), values, strict=True)}
