@@ -1,5 +1,6 @@
 """Train NAF on Pendulum and NAC on CartPole, and save the models, a learning curve and a GIF to runs/demo."""
 
+import os
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,6 +14,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from sb3_naf import NAC, NAF, record_demonstrations
 
 OUT = Path("runs/demo")
+# The GIF needs no screen.
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 
 def mean_return(model, env_id):
