@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_naf.demonstrations.arrays import parts
+
 _NO_SDE = "gSDE needs an actor network. For smooth exploration, give NAF an OrnsteinUhlenbeckActionNoise."
 _NO_EPSILON = "NAF explores with noise around its best action. Set exploration_std or action_noise."
 
@@ -73,7 +75,7 @@ def check_box_actions(space: spaces.Box) -> None:
 
 
 def check_observations(space: spaces.Space) -> None:
-    for part in space.spaces.values() if isinstance(space, spaces.Dict) else [space]:
+    for part in parts(space).values():
         is_vector_of_choices = isinstance(part, spaces.MultiDiscrete) and len(part.shape) == 1
         if not is_vector_of_choices and not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiBinary):
             raise ValueError(f"The observations {part} are not supported. Wrap the environment in FlattenObservation.")

@@ -13,6 +13,7 @@ from sb3_naf.common.demo_store import DemonstrationStore, LeftOut, demonstrated_
 from sb3_naf.common.formats import BUFFER_FORMAT, check_format
 from sb3_naf.common.sampling import n_step_returns, to_samples
 from sb3_naf.demonstrations import Demonstrations
+from sb3_naf.demonstrations.arrays import parts
 
 DEMO_FRACTION = 0.5
 
@@ -88,7 +89,7 @@ class DemoReplayBuffer(ReplayBuffer):
         storage.add(self, obs, next_obs, action, reward, done, infos)
         if has_previous:
             # SB3's algorithms reset the environment, or drop a step, without telling the buffer.
-            pairs = zip(_parts(self.observations), _parts(self.next_observations), strict=True)
+            pairs = zip(parts(self.observations).values(), parts(self.next_observations).values(), strict=True)
             for starts, ends in pairs:
                 if starts[row].tobytes() != ends[previous].tobytes():
                     jumped = (starts[row] != ends[previous]).reshape(self.n_envs, -1).any(1)
@@ -128,10 +129,6 @@ class DemoReplayBuffer(ReplayBuffer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format("replay buffer", state["format"], BUFFER_FORMAT)
         self.__dict__.update(state)
-
-
-def _parts(arrays: Any) -> Any:
-    return arrays.values() if isinstance(arrays, dict) else (arrays,)
 
 
 def _rows(arrays: Any, indices: np.ndarray) -> Any:

@@ -31,7 +31,6 @@ class DemonstrationStore:
     def __init__(self, demonstrations: Demonstrations):
         self.demonstrations = demonstrations
         self._actions = to_buffer(demonstrations.actions, demonstrations.action_space)
-        self._rewards = demonstrations.rewards.astype(np.float32, copy=False)
         self._ends = demonstrations.terminated | demonstrations.truncated
         self._obs_shape: Any = get_obs_shape(demonstrations.observation_space)
 
@@ -39,7 +38,7 @@ class DemonstrationStore:
         demos = self.demonstrations
         first = np.random.randint(len(demos), size=size)
         windows = first[:, None] + np.arange(n_steps)
-        rewards, stops = self._rewards.take(windows, mode="clip"), self._ends.take(windows, mode="clip")
+        rewards, stops = demos.rewards.take(windows, mode="clip"), self._ends.take(windows, mode="clip")
         returns = n_step_returns(windows, rewards, stops, gamma, env)
         observations = self._states(demos.state_index[first])
         next_observations = self._states(demos.state_index[returns.last] + 1)
@@ -63,9 +62,10 @@ class DemonstrationStore:
                 # In slices: the variance of a large set of images would take eight times its memory.
                 for chunk in np.array_split(part, min(len(part), 1 + part.size // 2**22)):
                     stats.update(chunk.astype(np.float64))
-        returns = np.empty(len(self._rewards))
+        rewards = self.demonstrations.rewards
+        returns = np.empty(len(rewards))
         running = 0.0
-        for step, (reward, end) in enumerate(zip(self._rewards.tolist(), self._ends.tolist(), strict=True)):
+        for step, (reward, end) in enumerate(zip(rewards.tolist(), self._ends.tolist(), strict=True)):
             returns[step] = running = running * env.gamma + reward
             if end:
                 running = 0.0

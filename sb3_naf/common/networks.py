@@ -14,6 +14,7 @@ from torch import nn
 from sb3_naf.common.actions import factor_sizes, first_choices
 from sb3_naf.common.heads import QuadraticHead, SoftmaxHead
 from sb3_naf.common.scaling import Standardiser, blend_root_mean_square, blending_weight
+from sb3_naf.demonstrations import arrays
 
 # Values are sums of many rewards: without this gain, the weights need thousands of updates to reach them.
 VALUE_GAIN = 20.0
@@ -76,7 +77,6 @@ class QNetwork(nn.Module):
         self.observation_space = observation_space
         self.normalize_images = normalize_images
         self.features_extractor = features_extractor
-        self.shared_trunk = shared_trunk
         self.n_outputs = n_outputs
         n_in = features_extractor.features_dim
         self.advantage_net = Trunk(n_in, net_arch["pi"], n_outputs + shared_trunk, activation_fn, layer_norm)
@@ -86,12 +86,10 @@ class QNetwork(nn.Module):
         self.register_buffer("n_calibrations", th.zeros(2, dtype=th.long))
         self.register_buffer("value_gain", th.tensor(VALUE_GAIN))
 
-        # None stands for an observation that is not a Dict.
-        parts = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {None: observation_space}
         flat = isinstance(features_extractor, FlattenExtractor)
         boxes = {
             key: part
-            for key, part in parts.items()
+            for key, part in arrays.parts(observation_space).items()
             if normalize_observations
             and isinstance(part, spaces.Box)
             and not is_image_space(part, normalized_image=not (normalize_images or flat))

@@ -7,8 +7,6 @@ import torch as th
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-Samples = ReplayBufferSamples | DictReplayBufferSamples
-
 
 class Returns(NamedTuple):
     """For each sampled start: the transition that it bootstraps from, the reward until then, and gamma^steps."""
