@@ -13,9 +13,8 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_naf import NAC, NAF
-from tests.toys import CASES, VECTOR, Noise, greedy
-
-NAF_CASE, NAC_CASE = CASES
+from sb3_naf.baselines import PCL, SoftQLearning
+from tests.toys import NAC_CASE, NAF_CASE, VECTOR, Noise, greedy, only
 
 
 class OwnBuffer(ReplayBuffer):
@@ -35,6 +34,7 @@ OTHER_VALUES = {
 }  # fmt: skip
 
 
+@only(NAF, NAC, SoftQLearning, PCL)
 @pytest.mark.parametrize("peer", [SAC, DQN])
 def test_the_docs_say_truly_which_of_the_peers_arguments_are_honoured(case, peer):
     rows = [line.split(" | ") for line in (Path(__file__).parents[1] / "docs" / "sb3.md").read_text().splitlines()]
@@ -66,6 +66,11 @@ def test_the_docs_say_truly_which_of_the_peers_arguments_are_honoured(case, peer
         ({"batch_size": 2.5}, "batch_size"),
         ({"offline_steps": -1}, "offline_steps"),
         ({"demo_fraction": 2}, "demo_fraction"),
+        ({"prioritized_replay": "yes"}, "prioritized_replay"),
+        ({"priority_alpha": -1}, "priority_alpha"),
+        ({"priority_beta": 2}, "priority_beta"),
+        ({"demo_bonus": float("inf")}, "demo_bonus"),
+        ({"replay_buffer_class": HerReplayBuffer, "prioritized_replay": True}, "prioritized_replay=False"),
         ({"max_grad_norm": 0}, "max_grad_norm"),
         ({"ent_coef": "auto_0.1"}, "ent_coef"),
         ({"replay_buffer_class": HerReplayBuffer, "n_steps": 3}, "n_steps=1"),
@@ -154,8 +159,8 @@ def test_settings_given_to_load_take_effect(case, tmp_path):
     case.model(tau=0.3).save(tmp_path / "chosen")
     assert case.algorithm.load(tmp_path / "soft", target_update_interval=100).tau == 1
     assert case.algorithm.load(tmp_path / "chosen", target_update_interval=100).tau == 0.3
-    other = NAC if case is NAF_CASE else NAF
-    with pytest.raises(ValueError, match=f"Use {case.algorithm.__name__}"):
+    other, remedy = (NAC, "Use NAF") if case is NAF_CASE else (NAF, "Use NAC")
+    with pytest.raises(ValueError, match=remedy):
         other.load(tmp_path / "soft")
 
 

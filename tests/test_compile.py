@@ -6,7 +6,9 @@ import torch as th
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from tests.toys import CASES, greedy, observations
+from sb3_naf import NAC, NAF
+from sb3_naf.baselines import PCL, DQfD
+from tests.toys import CASES, greedy, observations, only
 
 
 class Extractor(BaseFeaturesExtractor):
@@ -25,6 +27,7 @@ def assert_same_state(compiled, plain):
     th.testing.assert_close(*states, atol=1e-4, rtol=1e-3)
 
 
+@only(NAF, NAC)
 def test_both_paths_make_the_same_updates_through_schedules_callbacks_and_saving(case, tmp_path):
     demos = case.demos()
     models = []
@@ -38,6 +41,14 @@ def test_both_paths_make_the_same_updates_through_schedules_callbacks_and_saving
     assert_same_state(*models)
     obs = observations(models[0].observation_space)
     np.testing.assert_allclose(greedy(models[0], obs), greedy(models[1], obs), atol=1e-2)
+
+
+@only(DQfD, PCL)
+def test_both_paths_agree_with_priorities_and_what_a_batch_carries_besides(case):
+    demos = case.demos()
+    models = [case.model(demonstrations=demos, prioritized_replay=True, compile=c).learn(20) for c in (True, False)]
+    assert_same_state(*models)
+    np.testing.assert_allclose(*(model.replay_buffer.priorities.errors for model in models), atol=1e-3)
 
 
 def test_both_paths_agree_with_a_custom_extractor_and_optimiser():

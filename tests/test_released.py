@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from stable_baselines3 import SAC
 
-from tests.toys import CASES, greedy
+from sb3_naf import NAC, NAF
+from tests.toys import CASES, greedy, only
 
 FOLDERS = sorted((Path(__file__).parent / "data" / "released").glob("format_*"))
 
 
+@only(NAF, NAC)
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_released_files_give_the_same_actions_and_train_on(case, folder):
     name = case.algorithm.__name__
@@ -24,6 +26,8 @@ def test_released_files_give_the_same_actions_and_train_on(case, folder):
     np.testing.assert_array_equal(model.demonstrations.rewards, expected["demonstrated_rewards"])
     np.testing.assert_array_equal(model.replay_buffer.rewards[:25, 0], expected["online_rewards"])
     assert model.learn(5, reset_num_timesteps=False)._n_updates == expected["n_updates"] + 5
+    model.prioritized_replay = True
+    assert np.ptp(model.learn(5, reset_num_timesteps=False).replay_buffer.priorities.errors) > 0
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

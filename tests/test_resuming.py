@@ -15,7 +15,9 @@ import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from tests.toys import VECTOR, Each, greedy, observations, weights
+from sb3_naf import NAC, NAF
+from sb3_naf.baselines import PCL, QLearning
+from tests.toys import VECTOR, Each, greedy, observations, only, weights
 
 
 def test_learn_0_runs_the_offline_phase_once_and_leaves_the_environment_alone(case):
@@ -53,7 +55,8 @@ def test_the_same_seed_gives_the_same_run(case):
 
 
 def test_a_stopped_offline_phase_resumes_to_the_very_same_weights(case, tmp_path):
-    demos, settings = case.demos(), {"learning_rate": lambda left: 1e-2 * left}
+    # Priorities are saved with the replay buffer: test_priorities resumes with them.
+    demos, settings = case.demos(), {"learning_rate": lambda left: 1e-2 * left, "prioritized_replay": False}
     whole = case.model(demonstrations=demos, **settings).pretrain(80)
     case.model(demonstrations=demos, **settings).pretrain(80, Each(lambda c: c.num_timesteps < 32)).save(
         tmp_path / "model"
@@ -89,7 +92,8 @@ def ctrl_c():
 @pytest.mark.parametrize("call", ["learn", "pretrain"])
 def test_ctrl_c_inside_an_offline_update_neither_repeats_nor_skips_it(case, call, ctrl_c, tmp_path):
     model = case.model(demonstrations=case.demos())
-    ctrl_c(model.q_net, "to_head", 7)
+    # In the seventh update. PCL calls it twice in each.
+    ctrl_c(model.q_net, "to_head", 13 if case.algorithm is PCL else 7)
     with pytest.raises(KeyboardInterrupt):
         getattr(model, call)(20)
     model.save(tmp_path / "model")
@@ -161,8 +165,7 @@ def test_a_loaded_buffer_follows_the_models_discount_and_keeps_its_demonstration
 
 def test_set_parameters_carries_the_optimiser_too(case):
     demos = case.demos()
-    source = case.model(demonstrations=demos).learn(0)
-    copy = case.model(demonstrations=demos, seed=5).learn(0)
+    source, copy = (case.model(demonstrations=demos, seed=seed, prioritized_replay=False).learn(0) for seed in (0, 5))
     copy.set_parameters(deepcopy(source.get_parameters()))
     for model in (source, copy):
         np.random.seed(0)
@@ -170,6 +173,7 @@ def test_set_parameters_carries_the_optimiser_too(case):
     assert th.equal(weights(copy.policy), weights(source.policy))
 
 
+@only(NAF, NAC, QLearning)
 def test_parameters_set_on_a_new_model_count_as_training(case):
     source = case.model(demonstrations=case.demos()).pretrain(1000)
     copy = case.model(learning_rate=0, learning_starts=2)

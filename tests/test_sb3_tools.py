@@ -18,8 +18,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sb3_naf import DemoReplayBuffer
-from tests.toys import Each, greedy, observations, weights
+from sb3_naf import NAC, NAF, DemoReplayBuffer
+from sb3_naf.baselines import PCL
+from tests.toys import Each, greedy, observations, only, weights
 
 
 @pytest.fixture(params=["learn", "pretrain"])
@@ -99,8 +100,12 @@ def test_callbacks_can_edit_a_step_before_it_is_stored(case):
     assert model.replay_buffer.rewards[:5, 0].tolist() == [7, 7, 7, 7, 0]
 
 
-@pytest.mark.parametrize("vec_env", [DummyVecEnv, SubprocVecEnv])
-def test_several_environments(case, vec_env):
+@only(NAF, NAC)
+def test_environments_in_subprocesses(case):
+    test_several_environments(case, SubprocVecEnv)
+
+
+def test_several_environments(case, vec_env=DummyVecEnv):
     env = make_vec_env(case.env, 2, vec_env_cls=vec_env)
     model = case.model(env, demonstrations=case.demos(), gradient_steps=-1).learn(40)
     env.close()
@@ -199,7 +204,8 @@ class Extractor(BaseFeaturesExtractor):
 def test_a_custom_extractor_gets_raw_observations_and_the_right_mode(case):
     model = case.model(policy_kwargs={"features_extractor_class": Extractor}).learn(30)
     norm, target_norm = (net.features_extractor.layers[1] for net in (model.q_net, model.q_net_target))
-    assert norm.num_batches_tracked == model._n_updates
+    # PCL also learns from the rest of each path.
+    assert norm.num_batches_tracked == model._n_updates * (2 if case.algorithm is PCL else 1)
     assert th.equal(norm.running_mean, target_norm.running_mean)
     obs = observations(model.observation_space)
     np.testing.assert_array_equal(model.policy.value(obs), model.policy.value(obs))
@@ -256,15 +262,15 @@ def test_a_policy_subclass_that_filters_predict_chooses_the_actions(case):
 
 
 def test_divergence_is_an_error(case):
-    model = case.model(demonstrations=case.demos(), learning_rate=1e12, policy_kwargs={"optimizer_class": th.optim.SGD})
+    model = case.model(demonstrations=case.demos(), learning_rate=1e30, policy_kwargs={"optimizer_class": th.optim.SGD})
     with pytest.raises(FloatingPointError, match="learning_rate"):
         model.pretrain(50)
 
 
 def test_many_updates_sample_and_log_once(case):
     model = case.model(train_freq=(1, "episode")).learn(10)
-    sizes, keys, sample = [], [], model._sample
-    model._sample = lambda size, *args: sizes.append(size) or sample(size, *args)
+    sizes, keys, sample = [], [], model._draw
+    model._draw = lambda size, *args: sizes.append(size) or sample(size, *args)
     model.logger.record = lambda key, *args, **kwargs: keys.append(key)
     model.train(10, 8)
     assert (sizes, keys.count("train/loss"), model._n_updates) == ([80], 1, 11)

@@ -7,7 +7,8 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 from sb3_naf import NAC, NAF
-from tests.toys import IMAGE, VECTOR, Bandit, Case, greedy, observations
+from sb3_naf.baselines import QLearning
+from tests.toys import IMAGE, VECTOR, Bandit, Case, greedy, observations, only
 
 OBSERVATIONS = {
     "vector": ("MlpPolicy", VECTOR),
@@ -42,6 +43,7 @@ def test_each_kind_of_observation_trains_saves_and_predicts(case, name, tmp_path
         np.testing.assert_array_equal(policy.value(obs), model.policy.value(obs))
 
 
+@only(NAF, NAC, QLearning)
 @pytest.mark.parametrize("name", ["vector", "dict"])
 def test_exported_policies_give_the_same_actions(case, name, tmp_path):
     policy = trained(case, name).policy.cpu()

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_naf import NAC, NAF, record_demonstrations
+from sb3_naf.baselines import BC, PCL, DQfD, QLearning, SoftQLearning
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -70,7 +72,15 @@ class Case:
         return self.algorithm(policy, env or self.env(), policy_kwargs=policy_kwargs, **{**small, **settings})
 
 
-CASES = [Case(NAF, spaces.Box(np.float32([0, -100]), np.float32([5, -20]))), Case(NAC, spaces.Discrete(3, start=-1))]
+CHOICES = spaces.Discrete(3, start=-1)
+NAF_CASE, NAC_CASE = Case(NAF, spaces.Box(np.float32([0, -100]), np.float32([5, -20]))), Case(NAC, CHOICES)
+CASES = [NAF_CASE, NAC_CASE, *(Case(algorithm, CHOICES) for algorithm in (QLearning, SoftQLearning, DQfD, PCL, BC))]
+
+
+def only(*algorithms):
+    """Narrows the ``case`` fixture, for a slow test on which the other algorithms would take the same path."""
+    cases = [case for case in CASES if case.algorithm in algorithms]
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.algorithm.__name__)
 
 
 class Each(BaseCallback):

@@ -18,7 +18,7 @@ from sb3_naf.demonstrations import Demonstrations, RecordingError, record_demons
 from sb3_naf.demonstrations.environment import describe
 from sb3_naf.demonstrations.saving import check_destination
 
-ALGORITHM_PACKAGES = ("sb3_naf", "stable_baselines3", "sb3_contrib")
+ALGORITHM_PACKAGES = ("sb3_naf", "sb3_naf.baselines", "stable_baselines3", "sb3_contrib")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -8,32 +8,29 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.preprocessing import get_obs_shape
-from stable_baselines3.common.type_aliases import GymEnv, Schedule, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule, TrainFrequencyUnit
 from stable_baselines3.common.utils import obs_as_tensor
 
-from sb3_naf.common import arguments, replay
+from sb3_naf.common import arguments, rows
 from sb3_naf.common.actions import to_buffer
+from sb3_naf.common.batches import ReplayAlgorithm
 from sb3_naf.common.buffers import DEMO_FRACTION, DemoReplayBuffer
 from sb3_naf.common.checks import DIVERGED
 from sb3_naf.common.formats import MODEL_FORMAT, check_format
-from sb3_naf.common.phases import TwoPhaseAlgorithm
 from sb3_naf.common.policies import QPolicy
-from sb3_naf.common.update import Batch, LossTerms, Updater, require_compiler
+from sb3_naf.common.update import TD_ERRORS, Batch, LossTerms, Updater, require_compiler
 
 Self = TypeVar("Self", bound="QAlgorithm")
 
 # The scales of observations and rewards follow the replayed data: one sample every so many updates.
 CALIBRATION_INTERVAL = 50
 CALIBRATION_SIZE = 512
-# Batches are drawn ahead: for no more steps than this, and about this many observed numbers.
-SAMPLING_DELAY = 16
-SAMPLING_LIMIT = 2**20
 
 
-class QAlgorithm(TwoPhaseAlgorithm):
+class QAlgorithm(ReplayAlgorithm):
     """
     Q-learning with one network whose best action has a closed form. A subclass supplies the loss.
 
@@ -57,6 +54,10 @@ class QAlgorithm(TwoPhaseAlgorithm):
     :param demonstrations: Anything that ``load_demonstrations`` reads
     :param offline_steps: Updates on the demonstrations alone, before the first step in the environment
     :param demo_fraction: The demonstrations' share of each batch afterwards
+    :param prioritized_replay: Replay transitions with large TD errors more often. By default only ``DQfD`` does.
+    :param priority_alpha: A transition's chance grows with its priority to this power
+    :param priority_beta: How much of the resulting bias importance weights remove, from 0 to 1
+    :param demo_bonus: Added to the demonstrations' priorities, in units of the rewards' scale
     :param compile: Compile the whole update with ``torch.compile``. It needs a C++ compiler.
     :param stats_window_size: The number of episodes that logged returns average over
     :param tensorboard_log: The folder for TensorBoard logs
@@ -68,12 +69,13 @@ class QAlgorithm(TwoPhaseAlgorithm):
 
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]]
     other_actions_remedy: ClassVar[str]
-    default_n_steps: ClassVar[int]
     default_tau: ClassVar[float]
     # The attributes that _loss reads: a compiled update is rebuilt when one changes.
     loss_settings: ClassVar[tuple[str, ...]]
 
     policy: QPolicy
+    # Adds the gradient of weight_decay / 2 |parameters|^2. An algorithm may offer it as an argument.
+    weight_decay = 0.0
 
     def __init__(
         self,
@@ -97,6 +99,10 @@ class QAlgorithm(TwoPhaseAlgorithm):
         demonstrations: Any = None,
         offline_steps: int = 5_000,
         demo_fraction: float = DEMO_FRACTION,
+        prioritized_replay: bool | None = None,
+        priority_alpha: float = 0.4,
+        priority_beta: float = 0.6,
+        demo_bonus: float = 1.0,
         compile: bool = False,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -143,11 +149,15 @@ class QAlgorithm(TwoPhaseAlgorithm):
         self.max_grad_norm = max_grad_norm
         self.offline_steps = offline_steps
         self.demo_fraction = demo_fraction
+        self.prioritized_replay = prioritized_replay
+        self.priority_alpha = priority_alpha
+        self.priority_beta = priority_beta
+        self.demo_bonus = demo_bonus
         self.compile = compile
         self._tau_is_default = tau is None
         self._is_offline = False
         self._updater: tuple[Any, Updater] | None = None
-        self._drawn: tuple[Any, list[Batch]] | None = None
+        self._drawn = None
         self._unread_demonstrations = demonstrations
         if _init_setup_model:
             self._setup_model()
@@ -164,6 +174,7 @@ class QAlgorithm(TwoPhaseAlgorithm):
         arguments.check_observations(observation_space)
 
     def _check_settings(self) -> None:
+        super()._check_settings()
         for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval"):
             arguments.require_count(name, getattr(self, name), 1)
         arguments.require_count("offline_steps", self.offline_steps, 0)
@@ -189,9 +200,10 @@ class QAlgorithm(TwoPhaseAlgorithm):
     def _setup_model(self) -> None:
         # load() sets attributes and calls this, so defaults are settled here and not in the constructor.
         check_format("model", self.format, MODEL_FORMAT)
-        if not issubclass(self.policy_class, QPolicy):
-            raise ValueError(f"{self.policy_class.__name__} is another algorithm's policy. Use that algorithm with it.")
         self._check_spaces(self.observation_space, self.action_space)
+        own: Any = self.policy_aliases.get("MlpPolicy", self.policy_class)
+        if not issubclass(self.policy_class, QPolicy) or self.policy_class.hard_max != own.hard_max:
+            raise ValueError(f"{self.policy_class.__name__} is another algorithm's policy. Use that algorithm with it.")
         if self.tau is None:
             self.tau = self._default_tau()
         self._settle_buffer()
@@ -208,26 +220,6 @@ class QAlgorithm(TwoPhaseAlgorithm):
 
     def _default_tau(self) -> float:
         return self.default_tau if self.target_update_interval == 1 else 1.0
-
-    def _settle_buffer(self) -> None:
-        kind: Any = self.replay_buffer_class
-        if kind in (None, ReplayBuffer, DictReplayBuffer, NStepReplayBuffer):
-            kind = self.replay_buffer_class = DemoReplayBuffer
-        kwargs = self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs or {})
-        if not issubclass(kind, DemoReplayBuffer):
-            if self.n_steps not in (None, 1):
-                raise ValueError(f"{kind.__name__} does not take n_steps={self.n_steps}. Pass n_steps=1.")
-            self.n_steps = 1
-            return
-        # A script written for SAC has these among the buffer's arguments.
-        if (demonstrations := kwargs.pop("demonstrations", None)) is not None:
-            if self._unread_demonstrations is not None:
-                raise ValueError("demonstrations is also in replay_buffer_kwargs. Pass both as one list instead.")
-            self._unread_demonstrations = demonstrations
-        self.demo_fraction = kwargs.pop("demo_fraction", self.demo_fraction)
-        self.n_steps = kwargs.pop("n_steps", self.default_n_steps if self.n_steps is None else self.n_steps)
-        if kwargs.pop("gamma", self.gamma) != self.gamma:
-            raise ValueError(f"replay_buffer_kwargs has another gamma than the algorithm's {self.gamma}. Remove it.")
 
     def _prepare_training(self) -> None:
         self._check_settings()
@@ -296,12 +288,26 @@ class QAlgorithm(TwoPhaseAlgorithm):
     def _loss(self, head: Any, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
         """The terms to minimise, given the head at s, the actions, r + gamma V'(s') and the rows' origin."""
 
-    def _batch_loss(self, batch: Batch) -> LossTerms:
-        q_net = self.policy.q_net
+    def _next_value(self, next_observations: PyTorchObs) -> th.Tensor:
+        """V'(s')"""
+        return self.policy.q_net_target.value(next_observations)
+
+    def _bootstrap(self, rewards: th.Tensor, next_observations: PyTorchObs, discounts: th.Tensor) -> th.Tensor:
         with th.no_grad():
-            next_value = self.policy.q_net_target.value(batch.next_observations)
-            target = (batch.discounts * next_value).addcdiv_(batch.rewards, q_net.reward_scale)
-        return self._loss(q_net.forward(batch.observations), q_net.to_head(batch.actions), target, batch.demonstrated)
+            return (discounts * self._next_value(next_observations)).addcdiv_(rewards, self.policy.q_net.reward_scale)
+
+    def _target(self, batch: Batch) -> th.Tensor:
+        """What ``_loss`` gets as its target. Priorities measure Q against the first column."""
+        return self._bootstrap(batch.rewards, batch.next_observations, batch.discounts)
+
+    def _batch_loss(self, batch: Batch) -> LossTerms:
+        q_net, target = self.policy.q_net, self._target(batch)
+        head, actions = q_net.forward(batch.observations, weights=batch.weights), q_net.to_head(batch.actions)
+        terms = self._loss(head, actions, target, batch.demonstrated)
+        if batch.rows is not None:
+            with th.no_grad():
+                terms[TD_ERRORS] = (head.q_value(actions) - target[:, :1]).abs_()
+        return terms
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         self._is_offline = False
@@ -313,9 +319,10 @@ class QAlgorithm(TwoPhaseAlgorithm):
 
     def _update(self, n_updates: int, batch_size: int, demo_fraction: float) -> LossTerms:
         """Make updates at the schedule's current learning rate, and return the last one's loss."""
-        key = (self.policy.optimizer, self.max_grad_norm, self.compile, *(getattr(self, n) for n in self.loss_settings))
+        settings = self.max_grad_norm, self.weight_decay, self.compile
+        key = (self.policy.optimizer, settings, *(getattr(self, name) for name in self.loss_settings))
         if self._updater is None or self._updater[0] != key:
-            self._updater = key, Updater(self.policy, self._batch_loss, self.max_grad_norm, self.compile)
+            self._updater = key, Updater(self.policy, self._batch_loss, *settings)
         _, updater = self._updater
         learning_rate = self.lr_schedule(self._current_progress_remaining)
         for group in self.policy.optimizer.param_groups:
@@ -329,21 +336,10 @@ class QAlgorithm(TwoPhaseAlgorithm):
             target_is_due = (self._n_updates + 1) % self.target_update_interval == 0
             terms = updater(batch, self.tau if target_is_due else 0.0)
             self._n_updates += 1
+            if batch.rows is not None:
+                errors = terms.pop(TD_ERRORS).cpu().numpy()[:, 0]
+                rows.report_errors(self.replay_buffer, batch.rows.cpu().numpy(), errors)
         return terms
-
-    def _next_batch(self, size: int, demo_fraction: float, n_wanted: int) -> Batch:
-        """One of several batches drawn together: a draw costs about the same for one as for ten."""
-        buffer = self.replay_buffer
-        key = (buffer, replay.store_of(buffer), size, demo_fraction, self.n_steps, self.gamma)
-        if self._drawn is None or self._drawn[0] != key or not self._drawn[1]:
-            if self.train_freq.unit == TrainFrequencyUnit.STEP:
-                n_wanted = max(n_wanted, SAMPLING_DELAY // (self.n_envs * self.train_freq.frequency))
-            n_batches = max(1, min(n_wanted, SAMPLING_LIMIT // (size * spaces.flatdim(self.observation_space))))
-            self._drawn = key, replay.deal(self._sample(n_batches * size, demo_fraction, self.n_steps), n_batches)
-        return self._drawn[1].pop()
-
-    def _sample(self, size: int, demo_fraction: float, n_steps: int) -> Batch:
-        return replay.sample(self.replay_buffer, size, demo_fraction, n_steps, self.gamma, self._vec_normalize_env)
 
     def _calibrate(self, demo_fraction: float) -> None:
         batch = self._sample(CALIBRATION_SIZE, demo_fraction, n_steps=1)

@@ -22,7 +22,7 @@ _REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
     "clip_mean": ((), _NO_SDE),
     "log_std_init": ((), "There is no actor to initialise. Set NAF's exploration_std or NAC's ent_coef."),
     "optimize_memory_usage": ((False,), "It treats time limits as terminal. To save memory, lower buffer_size."),
-    "ent_coef": (("auto",), "NAF has no entropy bonus. Set exploration_std for more or less exploration."),
+    "ent_coef": (("auto",), "There is no entropy bonus. Set NAF's exploration_std, or exploration_final_eps."),
     "target_entropy": (("auto",), "No entropy is targeted. Set NAF's exploration_std or NAC's ent_coef."),
     "exploration_fraction": ((), _NO_EPSILON),
     "exploration_initial_eps": ((), _NO_EPSILON),
@@ -61,6 +61,11 @@ def require_range(name: str, value: Any, low: float, high: float = np.inf, exclu
     if not isinstance(value, Real) or not low <= float(value) <= high or (exclusive and value in (low, high)):
         interval = f"({low}, {high})" if exclusive else f"[{low}, {high}]"
         raise ValueError(f"{name} must be a number in {interval}, not {value!r}.")
+
+
+def require_size(name: str, value: Any) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}.")
 
 
 def check_box_actions(space: spaces.Box) -> None:

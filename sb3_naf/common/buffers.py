@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_naf.common.arguments import require_count, require_range
 from sb3_naf.common.demo_store import DemonstrationStore, LeftOut, demonstrated_rows, mix
 from sb3_naf.common.formats import BUFFER_FORMAT, check_format
+from sb3_naf.common.priorities import Priorities
 from sb3_naf.common.sampling import n_step_returns, to_samples
 from sb3_naf.demonstrations import Demonstrations
 from sb3_naf.demonstrations.arrays import parts
@@ -36,6 +37,9 @@ class DemoReplayBuffer(ReplayBuffer):
     :param n_steps: The length of the returns. They stop at the end of an episode.
     :param gamma: The algorithm's discount factor, needed if ``n_steps`` is above 1
     """
+
+    # Of the online data, from the first prioritised draw on.
+    priorities: Priorities | None = None
 
     def __init__(
         self,
@@ -87,6 +91,8 @@ class DemoReplayBuffer(ReplayBuffer):
         storage: Any = DictReplayBuffer if isinstance(obs, dict) else ReplayBuffer
         self.timeouts[row] = 0  # SB3 leaves the last lap's if it does not handle timeouts
         storage.add(self, obs, next_obs, action, reward, done, infos)
+        if self.priorities is not None:
+            self.priorities.renew(np.arange(row * self.n_envs, (row + 1) * self.n_envs))
         if has_previous:
             # SB3's algorithms reset the environment, or drop a step, without telling the buffer.
             pairs = zip(parts(self.observations).values(), parts(self.next_observations).values(), strict=True)
@@ -94,6 +100,10 @@ class DemoReplayBuffer(ReplayBuffer):
                 if starts[row].tobytes() != ends[previous].tobytes():
                     jumped = (starts[row] != ends[previous]).reshape(self.n_envs, -1).any(1)
                     _truncate(self, previous, jumped)
+
+    def reset(self) -> None:
+        super().reset()
+        self.priorities = None
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         if self.demonstrations_left_out:
@@ -114,12 +124,18 @@ class DemoReplayBuffer(ReplayBuffer):
 
     def sample_online(self, size: int, n_steps: int, gamma: float, env: VecNormalize | None) -> Any:
         """Sample the online data alone, with the caller's settings."""
+        return self.gather_online(np.random.randint(self.size() * self.n_envs, size=size), n_steps, gamma, env)
+
+    def windows(self, first: np.ndarray, n_steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of ``n_steps`` online transitions from each of ``first`` on, and where no other follows."""
         # Indices into the arrays with rows and environments flattened: an episode's next step is n_envs further.
         n_envs, capacity = self.n_envs, self.buffer_size * self.n_envs
-        first = np.random.randint(self.size() * n_envs, size=size)
         windows = (first[:, None] + np.arange(0, n_steps * n_envs, n_envs)) % capacity
         newest = windows // n_envs == (self.pos - 1) % self.buffer_size
-        stops = np.logical_or(self.dones.take(windows), newest)
+        return windows, np.logical_or(self.dones.take(windows), newest)
+
+    def gather_online(self, first: np.ndarray, n_steps: int, gamma: float, env: VecNormalize | None) -> Any:
+        windows, stops = self.windows(first, n_steps)
         returns = n_step_returns(windows, self.rewards.take(windows), stops, gamma, env)
         terminated = self.dones.take(returns.last) > self.timeouts.take(returns.last)
         observations, next_observations = _rows(self.observations, first), _rows(self.next_observations, returns.last)

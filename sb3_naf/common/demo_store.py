@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_naf.common.actions import to_buffer
 from sb3_naf.common.formats import BUFFER_FORMAT, check_format
+from sb3_naf.common.priorities import Priorities
 from sb3_naf.common.sampling import concatenate, n_step_returns, to_samples
 from sb3_naf.demonstrations import Demonstrations
 
@@ -28,6 +29,9 @@ class DemonstrationStore:
     :param demonstrations: Demonstrations that fit the buffer's spaces
     """
 
+    # From the first prioritised draw on.
+    priorities: Priorities | None = None
+
     def __init__(self, demonstrations: Demonstrations):
         self.demonstrations = demonstrations
         self._actions = to_buffer(demonstrations.actions, demonstrations.action_space)
@@ -35,11 +39,17 @@ class DemonstrationStore:
         self._obs_shape: Any = get_obs_shape(demonstrations.observation_space)
 
     def sample(self, size: int, n_steps: int, gamma: float, env: VecNormalize | None, device: th.device) -> Any:
-        demos = self.demonstrations
-        first = np.random.randint(len(demos), size=size)
+        return self.gather(np.random.randint(len(self.demonstrations), size=size), n_steps, gamma, env, device)
+
+    def windows(self, first: np.ndarray, n_steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of ``n_steps`` transitions from each of ``first`` on, and where an episode ends."""
         windows = first[:, None] + np.arange(n_steps)
-        rewards, stops = demos.rewards.take(windows, mode="clip"), self._ends.take(windows, mode="clip")
-        returns = n_step_returns(windows, rewards, stops, gamma, env)
+        return windows, self._ends.take(windows, mode="clip")
+
+    def gather(self, first: np.ndarray, n_steps: int, gamma: float, env: VecNormalize | None, device: th.device) -> Any:
+        demos = self.demonstrations
+        windows, stops = self.windows(first, n_steps)
+        returns = n_step_returns(windows, demos.rewards.take(windows, mode="clip"), stops, gamma, env)
         observations = self._states(demos.state_index[first])
         next_observations = self._states(demos.state_index[returns.last] + 1)
         terminated = demos.terminated[returns.last]
@@ -72,11 +82,13 @@ class DemonstrationStore:
         env.ret_rms.update(returns)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": BUFFER_FORMAT, **{name: getattr(self.demonstrations, name) for name in _STORED_FIELDS}}
+        fields = {name: getattr(self.demonstrations, name) for name in _STORED_FIELDS}
+        return {"format": BUFFER_FORMAT, "priorities": self.priorities, **fields}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format("replay buffer", state["format"], BUFFER_FORMAT)
         DemonstrationStore.__init__(self, Demonstrations(**{name: state[name] for name in _STORED_FIELDS}))
+        self.priorities = state.get("priorities")
 
 
 def _gather(states: np.ndarray, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -114,14 +114,16 @@ class QNetwork(nn.Module):
             return self.value_gain * self.advantage_net.forward(features)[:, -1:]
         return self.value_gain * self.value_net.forward(features)
 
-    def _outputs(self, features: th.Tensor, sizes: list[int], with_value: bool) -> tuple[th.Tensor | None, Any]:
-        """V if it is wanted, and the advantage trunk's output cut into ``sizes``."""
-        outputs = self.advantage_net.forward(features)
+    def _outputs(
+        self, features: th.Tensor, sizes: list[int], with_value: bool, weights: th.Tensor | None = None
+    ) -> tuple[th.Tensor | None, Any]:
+        """V if it is wanted, and the advantage trunk's output cut into ``sizes``. See ``weigh_rows`` for weights."""
+        outputs = weigh_rows(self.advantage_net.forward(features), weights)
         if self.value_net is None:
             *parts, value = outputs.split_with_sizes([*sizes, 1], 1)
             return self.value_gain * value if with_value else None, parts
         parts = [outputs] if len(sizes) == 1 else list(outputs.split_with_sizes(sizes, 1))
-        return self.value_gain * self.value_net.forward(features) if with_value else None, parts
+        return self.value_gain * weigh_rows(self.value_net.forward(features), weights) if with_value else None, parts
 
     @th.no_grad()
     def calibrate(self, obs: Any, rewards: th.Tensor) -> None:
@@ -158,8 +160,8 @@ class QuadraticNetwork(QNetwork):
         self.squash_mean = squash_mean
         self.register_buffer("lower_index", th.tril_indices(dim, dim, -1), persistent=False)
 
-    def forward(self, obs: PyTorchObs, with_value: bool = True) -> QuadraticHead:
-        value, (mean, log_diagonal, lower) = self._outputs(self.features(obs), self.sizes, with_value)
+    def forward(self, obs: PyTorchObs, with_value: bool = True, weights: th.Tensor | None = None) -> QuadraticHead:
+        value, (mean, log_diagonal, lower) = self._outputs(self.features(obs), self.sizes, with_value, weights)
         return QuadraticHead(value, mean.tanh() if self.squash_mean else mean, log_diagonal, lower, self.lower_index)
 
     def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
@@ -184,17 +186,23 @@ class SoftmaxNetwork(QNetwork):
             n_in, widths = self.features_extractor.features_dim, kwargs["net_arch"]["pi"]
             self.behaviour_net = Trunk(n_in, widths, self.n_outputs, kwargs["activation_fn"], kwargs["layer_norm"])
 
-    def forward(self, obs: PyTorchObs, with_value: bool = True) -> SoftmaxHead:
+    def forward(self, obs: PyTorchObs, with_value: bool = True, weights: th.Tensor | None = None) -> SoftmaxHead:
         features = self.features(obs)
-        value, (logits,) = self._outputs(features, [self.n_outputs], with_value)
+        value, (logits,) = self._outputs(features, [self.n_outputs], with_value, weights)
         behaviour = None
         if with_value and self.behaviour_net is not None:
             # Detached, so that cloning the data shapes nothing that Q uses.
-            behaviour = SoftmaxHead(None, self.behaviour_net(features.detach()), self.sizes, self.temperature)
+            cloned = weigh_rows(self.behaviour_net(features.detach()), weights)
+            behaviour = SoftmaxHead(None, cloned, self.sizes, self.temperature)
         return SoftmaxHead(value, logits, self.sizes, self.temperature, behaviour)
 
     def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
         return buffer_actions.long() - self.first_choices
+
+
+def weigh_rows(outputs: th.Tensor, weights: th.Tensor | None) -> th.Tensor:
+    """The same values, with each row's gradient times its weight: any loss that sums over rows is then weighted."""
+    return outputs if weights is None else th.lerp(outputs.detach(), outputs, weights)
 
 
 def _from_zero(obs: Any, space: spaces.Space) -> Any:

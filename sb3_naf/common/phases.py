@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, tqdm
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
@@ -46,6 +47,10 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
 
     def _train_offline(self, log_prefix: str) -> None:
         """Make one update on the demonstrations alone."""
+        raise NotImplementedError
+
+    def _check_buffer(self, kind: type[ReplayBuffer]) -> None:
+        """Raise if the settings need what this class of buffer lacks."""
         raise NotImplementedError
 
     @property
@@ -298,6 +303,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         try:
             super().load_replay_buffer(path, truncate_last_traj=False)
             new = self.replay_buffer
+            self._check_buffer(type(new))
             if new.n_envs != self.n_envs:
                 raise ValueError(f"The buffer was filled by {new.n_envs} environments. Give the model as many.")
             if new.obs_shape != get_obs_shape(self.observation_space) or new.action_space != self.action_space:

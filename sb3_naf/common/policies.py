@@ -44,6 +44,9 @@ class QPolicy(BasePolicy):
     """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    discrete_network: ClassVar[type[SoftmaxNetwork]] = SoftmaxNetwork
+    # Whether that network's V is max Q, and not the soft maximum. An algorithm takes one kind or the other.
+    hard_max: ClassVar[bool] = False
     q_net: QuadraticNetwork | SoftmaxNetwork
     q_net_target: QuadraticNetwork | SoftmaxNetwork
     exploration_std: th.Tensor
@@ -101,7 +104,7 @@ class QPolicy(BasePolicy):
             self.register_buffer("exploration_std", th.zeros(()))
         else:
             self._network_settings["estimate_behaviour"] = estimate_behaviour
-            self.q_net = SoftmaxNetwork(
+            self.q_net = self.discrete_network(
                 observation_space, action_space, features_extractor=extractor, **self._network_settings
             )
             self._first_choices = first_choices(action_space)

@@ -49,6 +49,11 @@ def sample(
 
     n_demonstrated = demonstrated_rows(size, demo_fraction, store is not None, has_online(buffer))
     drawn = mix(size, n_demonstrated, lambda count: store.sample(count, n_steps, gamma, env, buffer.device), online)
+    return to_batch(drawn, n_demonstrated)
+
+
+def to_batch(drawn: Any, n_demonstrated: int) -> Batch:
+    """From SB3's samples, which start with their demonstrations."""
     demonstrated = th.zeros_like(drawn.rewards)
     demonstrated[:n_demonstrated] = 1
     discounts = drawn.discounts * (1 - drawn.dones)
@@ -61,6 +66,8 @@ def deal(batch: Batch, n_batches: int) -> list[Batch]:
         return [batch]
 
     def hands(field: Any) -> Any:
+        if field is None:
+            return [None] * n_batches
         if isinstance(field, dict):
             return [dict(zip(field, parts, strict=True)) for parts in zip(*map(hands, field.values()), strict=True)]
         return field.unflatten(0, (-1, n_batches)).transpose(0, 1).contiguous().unbind()

@@ -13,7 +13,12 @@ from sb3_naf.common.policies import QPolicy
 
 
 class Batch(NamedTuple):
-    """Sampled transitions. ``discounts`` is 0 where the episode terminated; ``demonstrated`` is 0 for online data."""
+    """
+    Sampled transitions. ``discounts`` is 0 where the episode terminated; ``demonstrated`` is 0 for online data.
+
+    Prioritised replay adds importance ``weights`` and the ``rows`` that they came from. ``extras`` are an
+    algorithm's own tensors, each with one row per transition.
+    """
 
     observations: PyTorchObs
     actions: th.Tensor
@@ -21,9 +26,14 @@ class Batch(NamedTuple):
     next_observations: PyTorchObs
     discounts: th.Tensor
     demonstrated: th.Tensor
+    weights: th.Tensor | None = None
+    rows: th.Tensor | None = None
+    extras: dict[str, Any] | None = None
 
 
 LossTerms = dict[str, th.Tensor]
+# The one entry of LossTerms that is not minimised: each row's error, for its priority.
+TD_ERRORS = "td_errors"
 _ADAM_KEYS = ("betas", "eps", "weight_decay", "amsgrad", "maximize")
 
 
@@ -44,15 +54,22 @@ class Updater:
     :param policy: The policy
     :param loss: Gives the named terms whose sum is minimised
     :param max_grad_norm: The limit of the gradient's norm, or None
+    :param weight_decay: Add this times the parameters to their gradient
     :param compiled: Run the update as one graph from ``torch.compile``
     """
 
     def __init__(
-        self, policy: QPolicy, loss: Callable[[Batch], LossTerms], max_grad_norm: float | None, compiled: bool
+        self,
+        policy: QPolicy,
+        loss: Callable[[Batch], LossTerms],
+        max_grad_norm: float | None,
+        weight_decay: float,
+        compiled: bool,
     ):
         self.policy = policy
         self.loss = loss
         self.max_grad_norm = max_grad_norm
+        self.weight_decay = weight_decay
         self.compiled = compiled
         self.optimizer = policy.optimizer
         self.parameters: list[th.Tensor] = []
@@ -91,8 +108,11 @@ class Updater:
 
     def _gradients(self, batch: Batch) -> tuple[list[th.Tensor], LossTerms]:
         terms = self.loss(batch)
-        first, *others = terms.values()
+        first, *others = (term for name, term in terms.items() if name != TD_ERRORS)
         grads = list(th.autograd.grad(sum(others, first), self.parameters, materialize_grads=True))
+        if self.weight_decay:
+            with th.no_grad():
+                grads = list(th._foreach_add(grads, self.parameters, alpha=self.weight_decay))
         if self.max_grad_norm is not None:
             norm = th.linalg.vector_norm(th.stack(th._foreach_norm(grads)))
             grads = list(th._foreach_mul(grads, self.max_grad_norm / norm.clamp(min=self.max_grad_norm)))
@@ -161,9 +181,10 @@ class Updater:
         self._moments = [[state[p][name] for p in self.parameters] for name in ("exp_avg", "exp_avg_sq", "step")]
 
     def _compiled_update(self, batch: Batch, tau: float) -> LossTerms:
-        size = len(batch.rewards)
-        if size not in self._graphs:
-            self._graphs[size] = self._compile(batch)
+        fields = {name: field for name, field in zip(batch._fields, batch, strict=True) if field is not None}
+        layout = len(batch.rewards), *fields
+        if layout not in self._graphs:
+            self._graphs[layout] = self._compile(fields)
         # Rates enter as tensors, or every change of a schedule would compile again.
         rates = self.optimizer.param_groups[0]["lr"], tau
         if rates != self._rate_values:
@@ -171,17 +192,18 @@ class Updater:
             for tensor, rate in zip(self._rates, rates, strict=True):
                 tensor.fill_(rate)
         with th.no_grad():
-            grads, terms = self._graphs[size](*batch)
+            grads, terms = self._graphs[layout](*fields.values())
         if self._moments is None:
             self._step(grads, tau)
         return terms
 
-    def _compile(self, example: Batch) -> Callable[..., Any]:
+    def _compile(self, example: dict[str, Any]) -> Callable[..., Any]:
         from torch.fx.experimental.proxy_tensor import make_fx
 
         # torch.compile cannot see through autograd.grad, so record the plain path's operations first.
         saved_stats = [stat.clone() for stat in self._running_stats]
-        gradients = make_fx(lambda *fields: self._gradients(Batch(*fields)))(*example)
+        trace = make_fx(lambda *fields: self._gradients(Batch(**dict(zip(example, fields, strict=True)))))
+        gradients = trace(*example.values())
         for stat, saved in zip(self._running_stats, saved_stats, strict=True):
             stat.copy_(saved)
         parameters, moments, online, target = self.parameters, self._moments, self._online, self._target

@@ -1,35 +1,28 @@
 from typing import Any, ClassVar
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_naf.common import arguments, losses
 from sb3_naf.common.algorithm import QAlgorithm
 from sb3_naf.common.heads import SoftmaxHead
+from sb3_naf.common.mixins import EpsilonMixin, TemperatureMixin
 from sb3_naf.common.update import LossTerms
 from sb3_naf.nac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NACPolicy
 
-# ent_coef="auto", as a share of the rewards' root mean square.
-AUTO_TEMPERATURE = 0.1
 
-
-class NAC(QAlgorithm):
+class NAC(TemperatureMixin, EpsilonMixin, QAlgorithm):
     """
     Normalized Actor-Critic (Gao et al. 2018, https://arxiv.org/abs/1802.05313): one objective that learns from
-    demonstrations and from the environment. It takes the arguments of ``QAlgorithm``, and:
+    demonstrations and from the environment. It takes the arguments of ``QAlgorithm``, ``ent_coef`` from
+    ``TemperatureMixin``, the ``exploration_*`` schedule from ``EpsilonMixin``, and:
 
-    :param ent_coef: The temperature, in the units of the rewards. ``"auto"`` follows their scale.
     :param one_sided: Apply the policy term only to actions that did better than Q expected. The paper: False.
     :param expectile: V tracks this expectile of its targets. The paper: 0.5, their mean.
     :param policy_coef: The weight of the policy term, which counts in layers that V shares. The paper: 1.
     :param importance_clip: Weigh samples by min(pi / b, this), with b cloned from the data. None: no weights.
-    :param exploration_final_eps: The share of uniformly random actions, besides sampling from the policy
-    :param exploration_initial_eps: That share at the start of ``learn``; by default the final one
-    :param exploration_fraction: The part of ``learn`` over which it moves from one to the other
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -48,25 +41,16 @@ class NAC(QAlgorithm):
         policy: str | type[NACPolicy],
         env: GymEnv | str,
         *args: Any,
-        ent_coef: float | str = "auto",
         one_sided: bool = True,
         expectile: float = 0.7,
         policy_coef: float = 100.0,
         importance_clip: float | None = None,
-        exploration_final_eps: float = 0.0,
-        exploration_initial_eps: float | None = None,
-        exploration_fraction: float = 0.1,
         **kwargs: Any,
     ):
-        self.ent_coef = ent_coef
         self.one_sided = one_sided
         self.expectile = expectile
         self.policy_coef = policy_coef
         self.importance_clip = importance_clip
-        self.exploration_final_eps = exploration_final_eps
-        self.exploration_initial_eps = exploration_initial_eps
-        self.exploration_fraction = exploration_fraction
-        self.exploration_rate = 0.0
         self._estimates_behaviour = importance_clip is not None
         super().__init__(policy, env, *args, **kwargs)
 
@@ -80,33 +64,12 @@ class NAC(QAlgorithm):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.ent_coef != "auto":
-            arguments.require_range('ent_coef, unless "auto",', self.ent_coef, 0, exclusive=True)
         arguments.require_range("expectile", self.expectile, 0, 1, exclusive=True)
         arguments.require_range("policy_coef", self.policy_coef, 0)
         if self.importance_clip is not None:
             arguments.require_range("importance_clip", self.importance_clip, 0, exclusive=True)
             if not self._estimates_behaviour:
                 raise ValueError("importance_clip needs a network of its own. Pass it when you first build the model.")
-        arguments.require_range("exploration_final_eps", self.exploration_final_eps, 0, 1)
-        arguments.require_range("exploration_initial_eps", self.exploration_initial_eps or 0, 0, 1)
-        arguments.require_range("exploration_fraction", self.exploration_fraction, 0)
-
-    def _sync_policy(self) -> None:
-        scale = float(self.q_net.reward_scale)
-        for network in (self.q_net, self.q_net_target):
-            network.temperature.fill_(AUTO_TEMPERATURE if self.ent_coef == "auto" else float(self.ent_coef) / scale)
-
-    def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
-        rate, elapsed = self.exploration_final_eps, 1 - self._current_progress_remaining
-        if self.exploration_initial_eps is not None and elapsed < self.exploration_fraction:
-            rate += (self.exploration_initial_eps - rate) * (1 - elapsed / self.exploration_fraction)
-        self.exploration_rate = rate
-        if rate > 0:
-            self.logger.record("rollout/exploration_rate", rate)
-            for row in np.flatnonzero(np.random.random(len(actions)) < rate):
-                actions[row] = np.ravel(self.action_space.sample())
-        return actions
 
     def _loss(self, head: SoftmaxHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
         log_prob, weights, terms = head.log_prob(actions), None, {}
@@ -128,7 +91,3 @@ class NAC(QAlgorithm):
             weights,
         )
         return terms
-
-    def _record(self, prefix: str, terms: LossTerms) -> None:
-        super()._record(prefix, terms)
-        self.logger.record(f"{prefix}/ent_coef", self.q_net.temperature.item() * self.q_net.reward_scale.item())
