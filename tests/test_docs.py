@@ -15,7 +15,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{p}.md" for p in ("naf", "nac", "training", "saving", "sb3"))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{p}.md" for p in ("naf", "nac", "training", "saving", "sb3", "baselines"))]
+)
 def test_snippets(page):
     snippets, namespace = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S), {}
     assert snippets

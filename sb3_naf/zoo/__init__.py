@@ -1,4 +1,4 @@
-"""NAF and NAC in rl-zoo. The zoo itself is optional, so it is imported only by ``register``."""
+"""Our algorithms in rl-zoo. The zoo itself is optional, so it is imported only by ``register``."""
 
 import importlib.util
 
@@ -7,8 +7,8 @@ __all__ = ["register"]
 
 def register() -> None:
     """
-    Add ``naf`` and ``nac`` to rl-zoo, with their settings and search spaces. Call it before the zoo's ``train()``
-    or ``enjoy()``. The zoo's own algorithms run as before, and a second call changes nothing.
+    Add ``naf``, ``nac`` and the baselines to rl-zoo, with their settings and search spaces. Call it before the zoo's
+    ``train()`` or ``enjoy()``. The zoo's own algorithms run as before, and a second call changes nothing.
     """
     if importlib.util.find_spec("rl_zoo3") is None:
         raise ModuleNotFoundError(

@@ -9,11 +9,14 @@ from rl_zoo3 import ALGOS
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
 from sb3_naf import NAC, NAF
+from sb3_naf.baselines import BC, PCL, DQfD, QLearning, SoftQLearning
 from sb3_naf.zoo import search
 from sb3_naf.zoo.manager import Manager
 from sb3_naf.zoo.sources import StoreSettings
 
-ALGORITHMS: dict[str, Any] = {"naf": NAF, "nac": NAC}
+ALGORITHMS: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (NAF, NAC, QLearning, SoftQLearning, DQfD, PCL, BC)
+}
 
 
 def install() -> None:

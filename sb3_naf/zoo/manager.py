@@ -1,4 +1,4 @@
-"""Where an rl-zoo experiment with NAF or NAC differs from the zoo's own."""
+"""Where an rl-zoo experiment with one of our algorithms differs from the zoo's own."""
 
 import shutil
 from itertools import count
@@ -29,7 +29,8 @@ class Manager(ExperimentManager):
         self._owns_folder = False
         if kwargs.get("config") is None:
             # A resumed run goes on with its own settings, not with the shipped ones.
-            self.config = str(Path(__file__).with_name("resume.yml" if self.continue_training else f"{self.algo}.yml"))
+            shipped = f"{self.algo}.yml" if self.algo in ("naf", "nac") else "baselines.yml"
+            self.config = str(Path(__file__).with_name("resume.yml" if self.continue_training else shipped))
             if self.continue_training:
                 self._inherited, _ = get_saved_hyperparams(f"{Path(self.trained_agent).parent}/{self.env_name}")
                 self._inherited.pop("normalize_kwargs", None)

@@ -20,9 +20,16 @@ _SHARED: dict[str, Any] = {
     "demo_fraction": [0.1, 0.25, 0.5, 0.75],
 }
 _HER: dict[str, Any] = {"n_sampled_goal": [1, 2, 4, 8], "goal_selection_strategy": ["future", "final", "episode"]}
+_HARD: dict[str, Any] = {**_SHARED, "exploration_final_eps": [0.01, 0.05, 0.1]}
+_SOFT: dict[str, Any] = {**_SHARED, "exploration_final_eps": [0.0, 0.02, 0.1]}
 SPACES = {
     "naf": {**_SHARED, "exploration_std": (0.05, 0.8), "td_loss": ["mse", "huber"]},
-    "nac": {**_SHARED, "expectile": [0.5, 0.7, 0.8, 0.9], "exploration_final_eps": [0.0, 0.02, 0.1]},
+    "nac": {**_SOFT, "expectile": [0.5, 0.7, 0.8, 0.9]},
+    "qlearning": {**_HARD, "exploration_fraction": [0.05, 0.1, 0.3]},
+    "softqlearning": _SOFT,
+    "dqfd": {**_HARD, "margin": (0.1, 5.0), "margin_coef": (0.1, 10.0)},
+    "pcl": _SOFT,
+    "bc": _HARD,
 }
 
 
@@ -41,9 +48,9 @@ def fixed_parameters(settings: dict[str, Any], given: Collection[str], offline_o
         ("replay_buffer_class" in settings, ["n_steps"]),
         (settings.get("target_update_interval", 1) > 1, ["tau"]),
         (settings.get("action_noise") is not None, ["exploration_std"]),
-        (settings.get("demonstrations") is None, ["offline_steps", "demo_fraction"]),
+        (settings.get("demonstrations") is None, ["offline_steps", "demo_fraction", "margin", "margin_coef"]),
         ("replay_buffer_kwargs" in given, settings.get("replay_buffer_kwargs") or ()),
-        (offline_only, ["demo_fraction", "exploration_std", "exploration_final_eps", *_HER]),
+        (offline_only, ["demo_fraction", "exploration_std", "exploration_final_eps", "exploration_fraction", *_HER]),
     ]
     return sorted({name for applies, names in reasons if applies for name in names})
 

@@ -4,8 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sb3_naf import NAC, NAF, record_demonstrations
+from sb3_naf import record_demonstrations
 from sb3_naf.cli import main
+from tests.toys import CASES
 from tests.zoo import environments  # noqa: F401
 
 
@@ -41,7 +42,7 @@ def enjoy(capsys):
 @pytest.fixture
 def load():
     def model_of(folder):
-        algorithm = {"naf": NAF, "nac": NAC}[folder.parent.name]
+        algorithm = {case.algorithm.__name__.lower(): case.algorithm for case in CASES}[folder.parent.name]
         model = algorithm.load(folder / f"{folder.name.rpartition('_')[0]}.zip")
         if (folder / "replay_buffer.pkl").exists():
             model.load_replay_buffer(folder / "replay_buffer.pkl")

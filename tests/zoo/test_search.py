@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from stable_baselines3.common.save_util import load_from_zip_file
 
-from sb3_naf import NAC, NAF, record_demonstrations
+from sb3_naf import NAF, record_demonstrations
 
 pytest.importorskip("rl_zoo3")
 optuna = pytest.importorskip("optuna")
@@ -37,8 +37,8 @@ def test_search_then_train_with_trial_zero(algo, env, train, load):
     assert model.policy.net_arch == [first.params["layer_width"]] * 2
 
 
-@pytest.mark.parametrize(("algorithm", "env"), [(NAF, "ZooLine-v0"), (NAC, "CartPole-v1")])
-def test_every_choice_and_both_ends_of_every_range_are_accepted(algorithm, env):
+def test_every_choice_and_both_ends_of_every_range_are_accepted(case):
+    algorithm, env = case.algorithm, case.env()
     space = search.SPACES[algorithm.__name__.lower()]
     for index in range(max(map(len, space.values()))):
         parameters = {name: values[index % len(values)] for name, values in space.items()}

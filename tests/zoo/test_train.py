@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sb3_naf import NAC, NAF, zoo
+from sb3_naf import NAC, NAF, load_demonstrations, record_demonstrations, zoo
+from sb3_naf.cli import main
 from tests.zoo.environments import Line
 
 pytest.importorskip("rl_zoo3")
@@ -48,6 +49,17 @@ def test_an_unlisted_environment_gets_the_defaults(algo, env, policy, train, loa
     assert model.num_timesteps == 103
     assert model._n_updates > 0
     assert f"{env}.zip" in enjoy(algo=algo, env=env)
+
+
+@pytest.mark.parametrize("algo", ["qlearning", "softqlearning", "dqfd", "pcl", "bc"])
+def test_a_baseline_trains_resumes_plays_and_records(algo, train, load, enjoy):
+    record_demonstrations(lambda obs: 0, "CartPole-v1", 2).save("demos")
+    settings = "-params demonstrations:demos offline_steps:4 learning_starts:5"
+    first = train(f"-n 10 --save-replay-buffer {settings}", algo, "CartPole-v1")
+    assert load(train(f"-n 10 -i {first}/CartPole-v1.zip", algo, "CartPole-v1"))._n_updates == 4 + 5 + 5
+    assert "CartPole-v1.zip" in enjoy(algo=algo, env="CartPole-v1")
+    main(f"record played --env CartPole-v1 -n 1 --algo {algo} --model {first}/CartPole-v1.zip".split())
+    assert load_demonstrations("played", "CartPole-v1").n_episodes == 1
 
 
 def test_the_same_seed_gives_the_same_model(train, load):
