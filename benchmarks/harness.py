@@ -3,7 +3,8 @@
 import json
 import multiprocessing
 import platform
-from concurrent.futures import ProcessPoolExecutor, as_completed
+import re
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,10 +16,10 @@ RESULTS = Path(__file__).parent / "results"
 EVALUATION_SEED = 1_000_000
 
 
-def evaluate(model, make_env, n_episodes=30):
+def evaluate(model, make_env, n_episodes=30, seed=EVALUATION_SEED):
     """The greedy policy's mean return, from the same start states every time."""
     envs = [make_env() for _ in range(n_episodes)]
-    observations = np.stack([env.reset(seed=EVALUATION_SEED + i)[0] for i, env in enumerate(envs)])
+    observations = np.stack([env.reset(seed=seed + i)[0] for i, env in enumerate(envs)])
     returns, running = np.zeros(n_episodes), list(range(n_episodes))
     while running:
         actions = model.predict(observations, deterministic=True)[0]
@@ -39,18 +40,34 @@ def write(path, results):
     """Replace a results file in one step, so that a stopped run leaves the last whole one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
+    # One line for each run, however much it holds.
+    text = re.sub(r"\n {3,}|\n  (?=[]}])", "", json.dumps(results, indent=1, sort_keys=True))
+    partial.write_text(text + "\n")
     partial.replace(path)
+
+
+def read(path):
+    """The finished runs of a results file, by name."""
+    return json.loads(path.read_text())["runs"] if path.exists() else {}
+
+
+def pool(workers):
+    """Processes of one thread each. With 0, the work stays in this process."""
+    if workers == 0:
+        return ThreadPoolExecutor(1, initializer=th.set_num_threads, initargs=(1,))
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), th.set_num_threads, (1,))
 
 
 def run_jobs(path, jobs, workers):
     """Run the ``{name: function}`` jobs that the file at ``path`` lacks, and return all results by name."""
-    runs = json.loads(path.read_text())["runs"] if path.exists() else {}
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, initializer=th.set_num_threads, initargs=(1,)) as pool:
-        pending = {pool.submit(job): name for name, job in jobs.items() if name not in runs}
-        for future in as_completed(pending):
+    runs = read(path)
+    executor = pool(workers)
+    try:
+        pending = {executor.submit(job): name for name, job in jobs.items() if name not in runs}
+        for done, future in enumerate(as_completed(pending), start=1):
             runs[pending[future]] = future.result()
-            print(pending[future], runs[pending[future]], flush=True)
+            print(f"{done} of {len(pending)}: {pending[future]}", flush=True)
             write(path, {"versions": versions(), "runs": runs})
+    finally:
+        executor.shutdown(cancel_futures=True)
     return runs

@@ -15,12 +15,14 @@ from sb3_naf.common.mixins import EpsilonMixin, TemperatureMixin
 
 
 class Baseline(QAlgorithm):
-    """Discrete actions, and NAC's returns and target update."""
+    """Discrete actions, and NAC's target update, share of demonstrations and averaged policy."""
 
     action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
     other_actions_remedy = "It needs Discrete, MultiDiscrete or MultiBinary actions. Use NAF for a Box."
     default_n_steps = 3
-    default_tau = 0.01
+    default_tau = 0.03
+    default_demo_fraction = 0.25
+    acts_with_average = True
     loss_settings: ClassVar[tuple[str, ...]] = ()
 
 
@@ -47,11 +49,11 @@ class HardQAlgorithm(EpsilonMixin, Baseline):
         super().__init__(*args, exploration_final_eps=exploration_final_eps, **kwargs)
 
     def _sync_policy(self) -> None:
-        self.q_net.epsilon.fill_(self.exploration_final_eps)
+        self.policy.acting_net.epsilon.fill_(self.exploration_final_eps)
 
     def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
         # The schedule is for training alone: predict() keeps the final rate.
-        self.q_net.epsilon.fill_(self._update_exploration_rate())
+        self.policy.acting_net.epsilon.fill_(self._update_exploration_rate())
         try:
             return super()._sample_action(*args, **kwargs)
         finally:

@@ -53,7 +53,7 @@ class QAlgorithm(ReplayAlgorithm):
     :param max_grad_norm: The limit of the gradient's norm, or None
     :param demonstrations: Anything that ``load_demonstrations`` reads
     :param offline_steps: Updates on the demonstrations alone, before the first step in the environment
-    :param demo_fraction: The demonstrations' share of each batch afterwards
+    :param demo_fraction: The demonstrations' share of each batch afterwards. By default ``default_demo_fraction``.
     :param prioritized_replay: Replay transitions with large TD errors more often. By default only ``DQfD`` does.
     :param priority_alpha: A transition's chance grows with its priority to this power
     :param priority_beta: How much of the resulting bias importance weights remove, from 0 to 1
@@ -70,6 +70,9 @@ class QAlgorithm(ReplayAlgorithm):
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]]
     other_actions_remedy: ClassVar[str]
     default_tau: ClassVar[float]
+    default_demo_fraction: ClassVar[float] = DEMO_FRACTION
+    # Whether the policy acts with the target network, where that is a running average and not a stale copy.
+    acts_with_average: ClassVar[bool] = False
     # The attributes that _loss reads: a compiled update is rebuilt when one changes.
     loss_settings: ClassVar[tuple[str, ...]]
 
@@ -98,7 +101,7 @@ class QAlgorithm(ReplayAlgorithm):
         max_grad_norm: float | None = None,
         demonstrations: Any = None,
         offline_steps: int = 5_000,
-        demo_fraction: float = DEMO_FRACTION,
+        demo_fraction: float | None = None,
         prioritized_replay: bool | None = None,
         priority_alpha: float = 0.4,
         priority_beta: float = 0.6,
@@ -148,13 +151,14 @@ class QAlgorithm(ReplayAlgorithm):
         self.target_update_interval = target_update_interval
         self.max_grad_norm = max_grad_norm
         self.offline_steps = offline_steps
-        self.demo_fraction = demo_fraction
+        self.demo_fraction = self.default_demo_fraction if demo_fraction is None else demo_fraction
         self.prioritized_replay = prioritized_replay
         self.priority_alpha = priority_alpha
         self.priority_beta = priority_beta
         self.demo_bonus = demo_bonus
         self.compile = compile
         self._tau_is_default = tau is None
+        self._acts_with_average = self.acts_with_average
         self._is_offline = False
         self._updater: tuple[Any, Updater] | None = None
         self._drawn = None
@@ -200,6 +204,8 @@ class QAlgorithm(ReplayAlgorithm):
     def _setup_model(self) -> None:
         # load() sets attributes and calls this, so defaults are settled here and not in the constructor.
         check_format("model", self.format, MODEL_FORMAT)
+        if self.format == 1:
+            self._migrate_format_1()
         self._check_spaces(self.observation_space, self.action_space)
         own: Any = self.policy_aliases.get("MlpPolicy", self.policy_class)
         if not issubclass(self.policy_class, QPolicy) or self.policy_class.hard_max != own.hard_max:
@@ -212,11 +218,22 @@ class QAlgorithm(ReplayAlgorithm):
         self._check_settings()
         # SB3 would warn that a buffer class of ours ignores n_steps.
         n_steps, self.n_steps = self.n_steps, 1
+        # load() compares the saved policy_kwargs with the user's, so they must stay as given.
+        given = self.policy_kwargs
+        self.policy_kwargs = {**self._own_policy_kwargs(), **given}
         super()._setup_model()
-        self.n_steps = n_steps
+        self.n_steps, self.policy_kwargs = n_steps, given
         if isinstance(self.replay_buffer, DemoReplayBuffer):
             vars(self.replay_buffer).update(demo_fraction=self.demo_fraction, n_steps=n_steps, gamma=self.gamma)
         self._sync_policy()
+
+    def _migrate_format_1(self) -> None:
+        """Set what a file of format 1 lacks, so that its model acts as it did."""
+        self.format, self._acts_with_average = MODEL_FORMAT, False
+
+    def _own_policy_kwargs(self) -> dict[str, Any]:
+        """What the algorithm asks of its policy."""
+        return {"act_with_target": True} if self._acts_with_average and self.target_update_interval == 1 else {}
 
     def _default_tau(self) -> float:
         return self.default_tau if self.target_update_interval == 1 else 1.0
@@ -280,9 +297,11 @@ class QAlgorithm(ReplayAlgorithm):
         """The random numbers behind the policy's next sample, if they should not be fresh."""
         return None
 
-    @abstractmethod
     def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
         """Add any further exploration to the policy's sampled actions, which are as the replay buffer holds them."""
+        if action_noise is not None:
+            actions = np.clip(actions + np.reshape(action_noise(), (len(actions), -1)), -1, 1)
+        return actions
 
     @abstractmethod
     def _loss(self, head: Any, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:

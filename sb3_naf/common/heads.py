@@ -4,12 +4,18 @@ Values are in the network's unit (``QNetwork.reward_scale``). Continuous actions
 ones count from 0. Every per-state result has the shape (batch, 1), like the rewards of an SB3 batch.
 """
 
+import math
+from typing import Any
+
 import torch as th
+from torch.nn import functional as F
 
 # Bounds the diagonal of L, since an unbounded exponential ends in NaN.
 LOG_DIAGONAL_LIMIT = 6.0
 # Added to the unit-mean eigenvalues of P, so that exploration never dies in a stiff direction.
 EXPLORATION_DAMPING = 0.1
+# In GaussianHead.score, the weight of the covariance's gradient beside the mean's.
+COVARIANCE_WEIGHT = 0.1
 
 
 class QuadraticHead:
@@ -38,7 +44,7 @@ class QuadraticHead:
         self.lower_index = lower_index
 
     def _diagonal(self) -> th.Tensor:
-        return th.nn.functional.hardtanh(self.log_diagonal, -LOG_DIAGONAL_LIMIT, LOG_DIAGONAL_LIMIT).exp()
+        return F.hardtanh(self.log_diagonal, -LOG_DIAGONAL_LIMIT, LOG_DIAGONAL_LIMIT).exp()
 
     def cholesky(self) -> th.Tensor:
         factor = th.diag_embed(self._diagonal())
@@ -49,13 +55,17 @@ class QuadraticHead:
         factor = self.cholesky()
         return factor @ factor.mT
 
-    def q_value(self, actions: th.Tensor) -> th.Tensor:
-        offset = actions - self.mean
-        # L^T (a - mu), without building L.
+    def _whiten(self, offset: th.Tensor) -> th.Tensor:
+        """L^T offset, without building L."""
         whitened = self._diagonal() * offset
-        if offset.shape[1] > 1:
-            rows, columns = self.lower_index
-            whitened = whitened.index_add(1, columns, self.lower * offset.index_select(1, rows))
+        if offset.shape[1] == 1:
+            return whitened
+        rows, columns = self.lower_index
+        return whitened.index_add(1, columns, self.lower * offset.index_select(1, rows))
+
+    def q_value(self, actions: th.Tensor) -> th.Tensor:
+        whitened = self._whiten(actions - self.mean)
+        if whitened.shape[1] > 1:
             return self.value.add((whitened * whitened).sum(1, keepdim=True), alpha=-0.5)
         return self.value.addcmul(whitened, whitened, value=-0.5)
 
@@ -81,6 +91,51 @@ class QuadraticHead:
             factor, _ = th.linalg.cholesky_ex(precision + EXPLORATION_DAMPING * identity)
             shape = th.linalg.solve_triangular(factor.mT, identity, upper=True)
             noise = (shape @ noise.unsqueeze(2)).squeeze(2) * (dim**0.5 / th.linalg.matrix_norm(shape)).unsqueeze(1)
+        return self.best_action().add_(noise, alpha=std).clamp_(-1, 1)
+
+
+class GaussianHead(QuadraticHead):
+    """
+    The quadratic Q as NAC reads it: Q(s, a) = V(s) + alpha log pi(a|s), with pi = N(mu, (L L^T)^-1).
+
+    So NAF's P is alpha L L^T, and V is the soft value alpha log integral exp(Q / alpha), over all of R^d.
+
+    :param temperature: alpha
+    :param behaviour: The policy that produced the data, where the network estimates it
+    """
+
+    def __init__(self, *quadratic: Any, temperature: th.Tensor, behaviour: "GaussianHead | None" = None):
+        super().__init__(*quadratic)
+        self.temperature = temperature
+        self.behaviour = behaviour
+
+    def _log_density(self, offset: th.Tensor) -> th.Tensor:
+        whitened = self._whiten(offset)
+        per_axis = self.log_diagonal.addcmul(whitened, whitened, value=-0.5)
+        return per_axis.sum(1, keepdim=True) - 0.5 * math.log(2 * math.pi) * offset.shape[1]
+
+    def log_prob(self, actions: th.Tensor) -> th.Tensor:
+        return self._log_density(actions - self.mean)
+
+    def score(self, actions: th.Tensor) -> th.Tensor:
+        """
+        What to raise in place of log pi(a|s). Its gradient in mu is the natural one, a - mu: the plain one is
+        weighted by the precision, and so gives up on the states that are hard to fit.
+        """
+        offset = actions - self.mean
+        spread = self._log_density(offset.detach())
+        return (offset * offset).sum(1, keepdim=True).mul(-0.5).add(spread, alpha=COVARIANCE_WEIGHT)
+
+    def entropy(self) -> th.Tensor:
+        return 0.5 * math.log(2 * math.pi * math.e) * self.mean.shape[1] - self.log_diagonal.sum(1, keepdim=True)
+
+    def q_value(self, actions: th.Tensor) -> th.Tensor:
+        return self.value.addcmul(self.temperature, self.log_prob(actions))
+
+    def sample(self, std: float, noise: th.Tensor | None = None) -> th.Tensor:
+        """A sample of pi, moved with mu into the box and then clipped. ``std`` scales its deviation."""
+        noise = th.randn_like(self.mean) if noise is None else noise
+        noise = th.linalg.solve_triangular(self.cholesky().mT, noise.unsqueeze(2), upper=True).squeeze(2)
         return self.best_action().add_(noise, alpha=std).clamp_(-1, 1)
 
 
@@ -121,6 +176,14 @@ class SoftmaxHead:
             return self.log_probs()[0].gather(1, actions)
         chosen = [factor.gather(1, actions[:, i : i + 1]) for i, factor in enumerate(self.log_probs())]
         return _side_by_side(chosen).sum(1, keepdim=True)
+
+    def score(self, actions: th.Tensor) -> th.Tensor:
+        """What to raise to make the actions likelier."""
+        return self.log_prob(actions)
+
+    def mean_log_prob(self) -> th.Tensor:
+        """The mean of log pi(a|s) over all actions."""
+        return _side_by_side([factor.mean(1, keepdim=True) for factor in self.log_probs()]).sum(1, keepdim=True)
 
     def entropy(self) -> th.Tensor:
         log_probs = _side_by_side(self.log_probs())

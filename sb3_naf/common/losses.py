@@ -7,6 +7,8 @@ TD_LOSSES = {"mse": F.mse_loss, "huber": F.huber_loss, "mae": F.l1_loss}
 CLONING_SHARPNESS = 1.5
 # Bounds the log of a weight.
 CLONING_LIMIT = 2.0
+# Where the action bounds are -1 and 1.
+CLONING_ROUNDING = 0.1
 
 
 def td_loss(q_value: th.Tensor, target: th.Tensor, kind: str) -> th.Tensor:
@@ -42,49 +44,36 @@ def weighted_cloning(mean: th.Tensor, actions: th.Tensor, advantage: th.Tensor, 
     return (weights * (mean - actions).square()).sum()
 
 
+def median_cloning(mean: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """|mu - a| of each row, rounded off near 0. Its minimum is the median, which stray actions leave alone."""
+    return F.smooth_l1_loss(mean, actions, reduction="none", beta=CLONING_ROUNDING).sum(1, keepdim=True)
+
+
 def nac_losses(
     value: th.Tensor,
-    log_prob: th.Tensor,
-    entropy: th.Tensor,
-    temperature: th.Tensor,
-    target: th.Tensor,
-    one_sided: bool,
-    expectile: float,
-    policy_coef: float,
-    weights: th.Tensor | None = None,
+    score: th.Tensor,
+    policy_error: th.Tensor,
+    value_error: th.Tensor,
+    expectile: th.Tensor | float,
+    weights: th.Tensor | float,
 ) -> tuple[th.Tensor, th.Tensor]:
     """
     The policy and value terms of Gao et al. (2018), as losses whose gradients are::
 
-        (grad Q - grad V) (Q - target)        and        grad V (V - target - alpha H)
+        -weights policy_error grad score        and        -weights value_error grad V
 
-    where Q - V = alpha log pi(a|s).
+    The paper has score = Q - V = alpha log pi(a|s), policy_error = Q_hat - Q and value_error = V_hat - V.
 
     :param value: V(s)
-    :param log_prob: log pi(a|s)
-    :param entropy: The exact H(pi(.|s)). With -log pi(a|s) in its place, the sum is soft Q-learning.
-    :param temperature: alpha, a scalar
-    :param target: r + gamma V'(s')
-    :param one_sided: Keep the policy term only where target > Q
+    :param score: What the policy term raises
+    :param policy_error: How much better the action did than expected
+    :param value_error: How far V lies below its target
     :param expectile: Weigh the value term by twice this where V is too low, and twice 1 - this where too high
-    :param policy_coef: The weight of the policy term
     :param weights: Importance weights of the rows
     """
-    assert value.shape == log_prob.shape == entropy.shape == target.shape
+    assert value.shape == score.shape == policy_error.shape == value_error.shape
     with th.no_grad():
-        excess = value - target
-        q_error = excess.addcmul(temperature, log_prob)
-        policy_slope = (q_error.clamp_(max=0) if one_sided else q_error).mul_(temperature).mul_(policy_coef)
-        # Up to a factor of 2 (1 - expectile).
-        value_slope = F.leaky_relu_(excess.addcmul_(temperature, entropy, value=-1), expectile / (1 - expectile))
-        if weights is not None:
-            policy_slope, value_slope = policy_slope * weights, value_slope * weights
+        policy_slope = policy_error * weights
         # A squared error has half its gradient where its target is half as far.
-        value_target = value.sub(value_slope, alpha=1 - expectile)
-    return (log_prob * policy_slope).mean(), F.mse_loss(value, value_target)
-
-
-def importance_weights(log_prob: th.Tensor, behaviour_log_prob: th.Tensor, clip: float) -> th.Tensor:
-    """min(pi(a|s) / b(a|s), clip), without a gradient."""
-    assert log_prob.shape == behaviour_log_prob.shape
-    return (log_prob - behaviour_log_prob).detach().exp().clamp(max=clip)
+        value_target = value.addcmul(value_error, th.where(value_error > 0, expectile, 1 - expectile) * weights)
+    return -(score * policy_slope).mean(), F.mse_loss(value, value_target)

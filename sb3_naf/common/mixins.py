@@ -11,7 +11,7 @@ from sb3_naf.common.algorithm import QAlgorithm
 from sb3_naf.common.update import LossTerms
 
 # ent_coef="auto", as a share of the rewards' root mean square.
-AUTO_TEMPERATURE = 0.1
+AUTO_TEMPERATURE = 0.05
 
 
 class TemperatureMixin(QAlgorithm):
@@ -23,7 +23,12 @@ class TemperatureMixin(QAlgorithm):
 
     def __init__(self, *args: Any, ent_coef: float | str = "auto", **kwargs: Any):
         self.ent_coef = ent_coef
+        self._auto_temperature = AUTO_TEMPERATURE
         super().__init__(*args, **kwargs)
+
+    def _migrate_format_1(self) -> None:
+        super()._migrate_format_1()
+        self._auto_temperature = 0.1
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -33,8 +38,9 @@ class TemperatureMixin(QAlgorithm):
     def _sync_policy(self) -> None:
         super()._sync_policy()
         scale = float(self.q_net.reward_scale)
+        temperature = self._auto_temperature if self.ent_coef == "auto" else float(self.ent_coef) / scale
         for network in (self.q_net, self.q_net_target):
-            network.temperature.fill_(AUTO_TEMPERATURE if self.ent_coef == "auto" else float(self.ent_coef) / scale)
+            network.temperature.fill_(temperature)
 
     def _record(self, prefix: str, terms: LossTerms) -> None:
         super()._record(prefix, terms)
@@ -80,6 +86,7 @@ class EpsilonMixin(QAlgorithm):
         return rate
 
     def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
+        actions = super()._explore(actions, action_noise)
         if (rate := self._update_exploration_rate()) > 0:
             for row in np.flatnonzero(np.random.random(len(actions)) < rate):
                 actions[row] = to_buffer(np.array([self.action_space.sample()]), self.action_space)[0]

@@ -1,5 +1,6 @@
 """The Q-network: observations in, a head out."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -12,12 +13,15 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_naf.common.actions import factor_sizes, first_choices
-from sb3_naf.common.heads import QuadraticHead, SoftmaxHead
+from sb3_naf.common.heads import GaussianHead, QuadraticHead, SoftmaxHead
 from sb3_naf.common.scaling import Standardiser, blend_root_mean_square, blending_weight
 from sb3_naf.demonstrations import arrays
 
 # Values are sums of many rewards: without this gain, the weights need thousands of updates to reach them.
 VALUE_GAIN = 20.0
+# Bounds a Gaussian policy's deviation along each axis, given the later axes. The action bounds are -1 and 1.
+# Its soft value grows without limit as it widens, and its importance weights vanish as it narrows.
+LEAST_DEVIATION, MOST_DEVIATION = 0.1, 1.0
 
 
 class Trunk(nn.Module):
@@ -72,6 +76,7 @@ class QNetwork(nn.Module):
         shared_trunk: bool,
         normalize_images: bool,
         normalize_observations: bool,
+        estimate_behaviour: bool,
     ):
         super().__init__()
         self.observation_space = observation_space
@@ -81,6 +86,9 @@ class QNetwork(nn.Module):
         n_in = features_extractor.features_dim
         self.advantage_net = Trunk(n_in, net_arch["pi"], n_outputs + shared_trunk, activation_fn, layer_norm)
         self.value_net = None if shared_trunk else Trunk(n_in, net_arch["qf"], 1, activation_fn, layer_norm)
+        self.behaviour_net = None
+        if estimate_behaviour:
+            self.behaviour_net = Trunk(n_in, net_arch["pi"], n_outputs, activation_fn, layer_norm)
         self.register_buffer("reward_scale", th.ones(()))
         # The samples behind the observations' statistics, and behind the rewards'.
         self.register_buffer("n_calibrations", th.zeros(2, dtype=th.long))
@@ -125,6 +133,12 @@ class QNetwork(nn.Module):
         parts = [outputs] if len(sizes) == 1 else list(outputs.split_with_sizes(sizes, 1))
         return self.value_gain * weigh_rows(self.value_net.forward(features), weights) if with_value else None, parts
 
+    def _behaviour_outputs(self, features: th.Tensor, with_value: bool, weights: th.Tensor | None) -> th.Tensor | None:
+        if not with_value or self.behaviour_net is None:
+            return None
+        # Detached, so that cloning the data shapes nothing that Q uses.
+        return weigh_rows(self.behaviour_net.forward(features.detach()), weights)
+
     @th.no_grad()
     def calibrate(self, obs: Any, rewards: th.Tensor) -> None:
         """Move the network's units towards those of a sample: quickly at first, then slowly."""
@@ -168,32 +182,48 @@ class QuadraticNetwork(QNetwork):
         return buffer_actions.float()
 
 
+class GaussianNetwork(QuadraticNetwork):
+    """The Q-network for ``Box`` actions and a soft value."""
+
+    temperature: th.Tensor
+
+    def __init__(self, *args: Any, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self.register_buffer("temperature", th.ones(()))
+
+    def forward(self, obs: PyTorchObs, with_value: bool = True, weights: th.Tensor | None = None) -> GaussianHead:
+        features = self.features(obs)
+        value, parts = self._outputs(features, self.sizes, with_value, weights)
+        cloned = self._behaviour_outputs(features, with_value, weights)
+        return self._head(value, parts, None if cloned is None else self._head(None, cloned.split(self.sizes, 1), None))
+
+    def _head(self, value: th.Tensor | None, parts: Any, behaviour: GaussianHead | None) -> GaussianHead:
+        mean, diagonal, lower = parts
+        # It starts wide, so that every logged action counts before the policy has chosen among them.
+        log_diagonal = (diagonal - 1).sigmoid() * math.log(MOST_DEVIATION / LEAST_DEVIATION) - math.log(MOST_DEVIATION)
+        if lower.shape[1]:
+            lower = lower.tanh() * log_diagonal.exp().index_select(1, self.lower_index[1])
+        quadratic = value, mean.tanh() if self.squash_mean else mean, log_diagonal, lower, self.lower_index
+        return GaussianHead(*quadratic, temperature=self.temperature, behaviour=behaviour)
+
+
 class SoftmaxNetwork(QNetwork):
     """The Q-network for ``Discrete``, ``MultiDiscrete`` and ``MultiBinary`` actions."""
 
     first_choices: th.Tensor
     temperature: th.Tensor
 
-    def __init__(
-        self, observation_space: spaces.Space, action_space: spaces.Space, estimate_behaviour: bool, **kwargs: Any
-    ):
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, **kwargs: Any):
         self.sizes = factor_sizes(action_space)
         super().__init__(observation_space, sum(self.sizes), **kwargs)
         self.register_buffer("first_choices", th.as_tensor(first_choices(action_space)), persistent=False)
         self.register_buffer("temperature", th.ones(()))
-        self.behaviour_net = None
-        if estimate_behaviour:
-            n_in, widths = self.features_extractor.features_dim, kwargs["net_arch"]["pi"]
-            self.behaviour_net = Trunk(n_in, widths, self.n_outputs, kwargs["activation_fn"], kwargs["layer_norm"])
 
     def forward(self, obs: PyTorchObs, with_value: bool = True, weights: th.Tensor | None = None) -> SoftmaxHead:
         features = self.features(obs)
         value, (logits,) = self._outputs(features, [self.n_outputs], with_value, weights)
-        behaviour = None
-        if with_value and self.behaviour_net is not None:
-            # Detached, so that cloning the data shapes nothing that Q uses.
-            cloned = weigh_rows(self.behaviour_net(features.detach()), weights)
-            behaviour = SoftmaxHead(None, cloned, self.sizes, self.temperature)
+        cloned = self._behaviour_outputs(features, with_value, weights)
+        behaviour = None if cloned is None else SoftmaxHead(None, cloned, self.sizes, self.temperature)
         return SoftmaxHead(value, logits, self.sizes, self.temperature, behaviour)
 
     def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:

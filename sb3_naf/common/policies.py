@@ -33,7 +33,8 @@ class QPolicy(BasePolicy):
     :param layer_norm: Normalise the first hidden layer
     :param shared_trunk: Compute V and the advantage from the same hidden layers: faster, but less reliable
     :param squash_mean: ``Box`` actions: put a tanh on mu, as the NAF paper does. It can saturate for good.
-    :param estimate_behaviour: Discrete actions: add a trunk that clones the data, for importance weights
+    :param estimate_behaviour: Add a trunk that clones the data, for importance weights
+    :param act_with_target: Take actions and values from the target network, which averages out the updates' noise
     :param normalize_observations: Standardise ``Box`` observations that are not images. By default they are,
         unless a custom features extractor, which may rely on their units, receives them.
     :param features_extractor_class: Features extractor, which both trunks share
@@ -44,6 +45,7 @@ class QPolicy(BasePolicy):
     """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    box_network: ClassVar[type[QuadraticNetwork]] = QuadraticNetwork
     discrete_network: ClassVar[type[SoftmaxNetwork]] = SoftmaxNetwork
     # Whether that network's V is max Q, and not the soft maximum. An algorithm takes one kind or the other.
     hard_max: ClassVar[bool] = False
@@ -68,6 +70,7 @@ class QPolicy(BasePolicy):
         normalize_images: bool = True,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        act_with_target: bool = False,
         **unsupported: Any,
     ):
         refuse_arguments("policy_kwargs", unsupported)
@@ -91,11 +94,13 @@ class QPolicy(BasePolicy):
             "shared_trunk": shared_trunk,
             "normalize_images": normalize_images,
             "normalize_observations": normalize_observations,
+            "estimate_behaviour": estimate_behaviour,
         }
+        self.act_with_target = act_with_target
         extractor = self.make_features_extractor()
         if isinstance(action_space, spaces.Box):
             self._network_settings["squash_mean"] = squash_mean
-            self.q_net = QuadraticNetwork(
+            self.q_net = self.box_network(
                 observation_space, action_space, features_extractor=extractor, **self._network_settings
             )
             low, high = action_space.low.astype(np.float64), action_space.high.astype(np.float64)
@@ -103,7 +108,6 @@ class QPolicy(BasePolicy):
             # The algorithm sets it. A buffer, so that a policy saved alone explores as it did.
             self.register_buffer("exploration_std", th.zeros(()))
         else:
-            self._network_settings["estimate_behaviour"] = estimate_behaviour
             self.q_net = self.discrete_network(
                 observation_space, action_space, features_extractor=extractor, **self._network_settings
             )
@@ -112,8 +116,13 @@ class QPolicy(BasePolicy):
         self.optimizer = optimizer_class(self.q_net.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
         self.set_training_mode(False)
 
+    @property
+    def acting_net(self) -> Any:
+        """The network behind every action and value that the policy gives."""
+        return self.q_net_target if self.act_with_target else self.q_net
+
     def forward(self, obs: PyTorchObs) -> th.Tensor:
-        best = self.q_net(obs, with_value=False).best_action()
+        best = self.acting_net(obs, with_value=False).best_action()
         space = self.action_space
         if isinstance(space, spaces.Box):
             low, high = (th.tensor(bound.flatten().tolist(), device=best.device) for bound in (space.low, space.high))
@@ -126,7 +135,7 @@ class QPolicy(BasePolicy):
         return self._choose(observation, deterministic, None)
 
     def _choose(self, obs: PyTorchObs, deterministic: bool, noise: np.ndarray | None) -> th.Tensor:
-        head = self.q_net.forward(obs, with_value=False)
+        head = self.acting_net.forward(obs, with_value=False)
         if deterministic:
             return head.best_action()
         if isinstance(head, SoftmaxHead):
@@ -183,7 +192,7 @@ class QPolicy(BasePolicy):
         """V of an observation, or of each in a batch, in the units of the rewards that the model trained on."""
         obs, vectorized = self.obs_to_tensor(observation)
         with th.no_grad():
-            values = (self.q_net.value(obs) * self.q_net.reward_scale).cpu().numpy()[:, 0]
+            values = (self.acting_net.value(obs) * self.q_net.reward_scale).cpu().numpy()[:, 0]
         return values if vectorized else values[0]
 
     def q_value(self, observation: Observation, action: np.ndarray) -> np.ndarray:
@@ -191,7 +200,7 @@ class QPolicy(BasePolicy):
         obs, vectorized = self.obs_to_tensor(observation)
         flat = to_buffer(np.reshape(action, (-1, *(self.action_space.shape or ()))), self.action_space)
         with th.no_grad():
-            q_values = self.q_net(obs).q_value(self.q_net.to_head(th.tensor(flat, device=self.device)))
+            q_values = self.acting_net(obs).q_value(self.q_net.to_head(th.tensor(flat, device=self.device)))
             values = (q_values * self.q_net.reward_scale).cpu().numpy()[:, 0]
         return values if vectorized else values[0]
 
@@ -208,6 +217,7 @@ class QPolicy(BasePolicy):
         return {
             **super()._get_constructor_parameters(),
             **self._network_settings,
+            "act_with_target": self.act_with_target,
             "lr_schedule": self._dummy_schedule,
             "features_extractor_class": self.features_extractor_class,
             "features_extractor_kwargs": self.features_extractor_kwargs,

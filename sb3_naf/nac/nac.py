@@ -7,9 +7,10 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_naf.common import arguments, losses
 from sb3_naf.common.algorithm import QAlgorithm
-from sb3_naf.common.heads import SoftmaxHead
+from sb3_naf.common.heads import GaussianHead
 from sb3_naf.common.mixins import EpsilonMixin, TemperatureMixin
 from sb3_naf.common.update import LossTerms
+from sb3_naf.nac.objective import SoftHead, one_sided_losses, paper_losses
 from sb3_naf.nac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NACPolicy
 
 
@@ -19,10 +20,11 @@ class NAC(TemperatureMixin, EpsilonMixin, QAlgorithm):
     demonstrations and from the environment. It takes the arguments of ``QAlgorithm``, ``ent_coef`` from
     ``TemperatureMixin``, the ``exploration_*`` schedule from ``EpsilonMixin``, and:
 
-    :param one_sided: Apply the policy term only to actions that did better than Q expected. The paper: False.
-    :param expectile: V tracks this expectile of its targets. The paper: 0.5, their mean.
+    :param importance_clip: Weigh samples by min(pi / b, this), with b cloned from the data. None: no b, no weights.
+    :param kl_coef: What it costs to leave the demonstrator's b, as a share of the values' root mean square
+    :param one_sided: Never push a demonstrated action down. False gives the paper's two terms, and no others.
+    :param expectile: V tracks this expectile of its targets, except on importance-weighted demonstrations
     :param policy_coef: The weight of the policy term, which counts in layers that V shares. The paper: 1.
-    :param importance_clip: Weigh samples by min(pi / b, this), with b cloned from the data. None: no weights.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -30,64 +32,67 @@ class NAC(TemperatureMixin, EpsilonMixin, QAlgorithm):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
-    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    other_actions_remedy = "It needs Discrete, MultiDiscrete or MultiBinary actions. Use NAF for a Box."
-    default_n_steps = 3
-    default_tau = 0.01
-    loss_settings = ("one_sided", "expectile", "policy_coef", "importance_clip")
+    action_spaces = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+    other_actions_remedy = "It needs a Box, or Discrete, MultiDiscrete or MultiBinary actions."
+    default_n_steps = 1
+    default_tau = 0.03
+    default_demo_fraction = 0.25
+    acts_with_average = True
+    loss_settings = ("one_sided", "expectile", "policy_coef", "importance_clip", "kl_coef")
 
     def __init__(
         self,
         policy: str | type[NACPolicy],
         env: GymEnv | str,
         *args: Any,
+        importance_clip: float | None = 1.0,
+        kl_coef: float = 0.01,
         one_sided: bool = True,
         expectile: float = 0.7,
         policy_coef: float = 100.0,
-        importance_clip: float | None = None,
         **kwargs: Any,
     ):
+        self.importance_clip = importance_clip
+        self.kl_coef = kl_coef
         self.one_sided = one_sided
         self.expectile = expectile
         self.policy_coef = policy_coef
-        self.importance_clip = importance_clip
         self._estimates_behaviour = importance_clip is not None
         super().__init__(policy, env, *args, **kwargs)
 
-    def _setup_model(self) -> None:
-        # load() compares the saved policy_kwargs with the user's, so they must stay as given.
-        given = self.policy_kwargs
-        if self._estimates_behaviour:
-            self.policy_kwargs = {**given, "estimate_behaviour": True}
-        super()._setup_model()
-        self.policy_kwargs = given
+    def _own_policy_kwargs(self) -> dict[str, Any]:
+        return {**super()._own_policy_kwargs(), "estimate_behaviour": self._estimates_behaviour}
 
     def _check_settings(self) -> None:
         super()._check_settings()
         arguments.require_range("expectile", self.expectile, 0, 1, exclusive=True)
         arguments.require_range("policy_coef", self.policy_coef, 0)
+        arguments.require_size("kl_coef", self.kl_coef)
         if self.importance_clip is not None:
             arguments.require_range("importance_clip", self.importance_clip, 0, exclusive=True)
             if not self._estimates_behaviour:
                 raise ValueError("importance_clip needs a network of its own. Pass it when you first build the model.")
 
-    def _loss(self, head: SoftmaxHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
-        log_prob, weights, terms = head.log_prob(actions), None, {}
+    def _sync_policy(self) -> None:
+        super()._sync_policy()
+        if isinstance(self.action_space, spaces.Box):
+            self.policy.exploration_std.fill_(self.action_noise is None)
+
+    def _loss(self, head: SoftHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
+        terms, advantage = {}, target - head.value.detach()
+        log_ratio = None
+        weights: th.Tensor | float = 1.0
         if self.importance_clip is not None and head.behaviour is not None:
-            behaviour_log_prob = head.behaviour.log_prob(actions)
-            weights = losses.importance_weights(log_prob, behaviour_log_prob, self.importance_clip)
-            terms["behaviour_loss"] = -behaviour_log_prob.mean()
-        with th.no_grad():
-            entropy = head.entropy()
-        terms["policy_loss"], terms["value_loss"] = losses.nac_losses(
-            head.value,
-            log_prob,
-            entropy,
-            head.temperature,
-            target,
-            self.one_sided,
-            self.expectile,
-            self.policy_coef,
-            weights,
-        )
+            terms["behaviour_loss"] = -head.behaviour.score(actions).mean()
+            log_ratio = head.log_prob(actions).detach() - head.behaviour.log_prob(actions).detach()
+            weights = log_ratio.exp().clamp_(max=self.importance_clip)
+        if self.one_sided:
+            policy_loss, terms["value_loss"] = one_sided_losses(
+                head, actions, advantage, demonstrated, log_ratio, weights, self.expectile, self.kl_coef
+            )
+        else:
+            policy_loss, terms["value_loss"] = paper_losses(head, actions, advantage, weights, self.expectile)
+        terms["policy_loss"] = policy_loss * (self.policy_coef * head.temperature)
+        if isinstance(head, GaussianHead):
+            terms["box_penalty"] = losses.box_penalty(head.mean)
         return terms

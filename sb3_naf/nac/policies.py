@@ -2,11 +2,14 @@
 
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 
+from sb3_naf.common.networks import GaussianNetwork
 from sb3_naf.common.policies import QPolicy
 
 
 class NACPolicy(QPolicy):
     """NAC's policy for flat observations. See ``QPolicy`` for the parameters."""
+
+    box_network = GaussianNetwork
 
 
 MlpPolicy = NACPolicy

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import GymEnv
@@ -80,11 +79,6 @@ class NAF(QAlgorithm):
         # White noise averages out before it reaches new states, and the first way that works is never improved on.
         self._noise = kept * self._noise + (1 - kept**2) ** 0.5 * fresh if self._noise.shape == fresh.shape else fresh
         return self._noise
-
-    def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
-        if action_noise is not None:
-            actions = np.clip(actions + np.reshape(action_noise(), (len(actions), -1)), -1, 1)
-        return actions
 
     def _loss(self, head: QuadraticHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
         if self._is_offline:

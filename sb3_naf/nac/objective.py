@@ -1,0 +1,69 @@
+"""NAC's objective, the paper's and ours, as pure functions of a head. docs/nac.md gives the reason for each change."""
+
+import torch as th
+
+from sb3_naf.common import losses
+from sb3_naf.common.heads import GaussianHead, SoftmaxHead
+
+SoftHead = GaussianHead | SoftmaxHead
+
+# The weight of the term that keeps every discrete action in play online, in units of alpha.
+COVERAGE = 2.0
+# The weight of the pull of mu towards the median logged action, in units of beta.
+MEDIAN_PULL = 0.3
+
+
+def paper_losses(
+    head: SoftHead, actions: th.Tensor, advantage: th.Tensor, weights: th.Tensor | float, expectile: float
+) -> tuple[th.Tensor, th.Tensor]:
+    """
+    The policy term over alpha, and the value term, with A = r + gamma V'(s') - V(s)::
+
+        Q_hat - Q = A - alpha log pi(a|s)        V_hat - V = A + alpha H
+
+    H is the exact entropy. With -log pi(a|s) in its place, the sum would be soft Q-learning.
+    """
+    log_prob = head.log_prob(actions)
+    with th.no_grad():
+        policy_error = advantage - head.temperature * log_prob
+        value_error = advantage + head.temperature * head.entropy()
+    return losses.nac_losses(head.value, log_prob, policy_error, value_error, expectile, weights)
+
+
+def one_sided_losses(
+    head: SoftHead,
+    actions: th.Tensor,
+    advantage: th.Tensor,
+    demonstrated: th.Tensor,
+    log_ratio: th.Tensor | None,
+    weights: th.Tensor | float,
+    expectile: float,
+    kl_coef: float,
+) -> tuple[th.Tensor, th.Tensor]:
+    """
+    The same two terms, with V_hat - V = A and in place of Q_hat - Q::
+
+        demonstrations:  max(A - beta log(pi / b), 0)        own steps:  A - alpha (log pi(a|s) + H)
+
+    :param log_ratio: log(pi / b), or None without b: then alpha log pi(a|s) stands for beta log(pi / b)
+    :param kl_coef: beta, as a share of V's root mean square
+    """
+    alpha, own = head.temperature, 1 - demonstrated
+    score, log_prob = head.score(actions), head.log_prob(actions)
+    with th.no_grad():
+        beta = head.value.square().mean().sqrt_().mul_(kl_coef)
+        cost = alpha * log_prob if log_ratio is None else beta * log_ratio
+        own_error = advantage.addcmul(alpha, log_prob + head.entropy(), value=-1)
+        if isinstance(head, GaussianHead):
+            # Pushing an action down throws mu to its far side, where nothing has been tried.
+            own_error.relu_()
+        policy_error = own_error.lerp_((advantage - cost).relu_(), demonstrated)
+        # The weights already discount a demonstrator's mistakes, and more optimism would chase noise.
+        optimism = expectile if log_ratio is None else own.mul(expectile - 0.5).add_(0.5)
+    policy_loss, value_loss = losses.nac_losses(head.value, score, policy_error, advantage, optimism, weights)
+    if isinstance(head, GaussianHead):
+        # Where mu has strayed from the log the weights vanish, and nothing else would fetch it back.
+        pull = (demonstrated * losses.median_cloning(head.mean, actions)).mean()
+        return policy_loss.addcmul(beta, pull, value=MEDIAN_PULL), value_loss
+    # A log barrier: each action is tried in inverse proportion to what it is thought to lose.
+    return policy_loss.addcmul(alpha, (own * head.mean_log_prob()).mean(), value=-COVERAGE), value_loss
