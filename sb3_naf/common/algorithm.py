@@ -16,6 +16,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_naf.common import arguments, rows
 from sb3_naf.common.actions import to_buffer
+from sb3_naf.common.assessment import Assessment, assess
 from sb3_naf.common.batches import ReplayAlgorithm
 from sb3_naf.common.buffers import DEMO_FRACTION, DemoReplayBuffer
 from sb3_naf.common.checks import DIVERGED
@@ -277,6 +278,14 @@ class QAlgorithm(ReplayAlgorithm):
     @property
     def q_net_target(self) -> Any:
         return self.policy.q_net_target
+
+    def assess(self, episodes: Any) -> Assessment:
+        """
+        The Bellman error on some episodes, and how far the greedy actions lie from theirs. The model is unchanged.
+
+        :param episodes: Anything that ``load_demonstrations`` reads. Hold them out with ``Demonstrations.split``.
+        """
+        return assess(self.policy, self._read(episodes), self.gamma, self._vec_normalize_env)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1

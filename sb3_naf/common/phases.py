@@ -74,17 +74,15 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         self._new_to_normalizer = True
 
     def _attach(self, source: Any) -> None:
-        store = None
-        if source is not None:
-            if self.env is not None:
-                store = DemonstrationStore(load_demonstrations(source, self.env))
-            elif isinstance(source, Demonstrations):
-                store = DemonstrationStore(source.fitted_to(self.observation_space, self.action_space))
-            else:
-                raise ValueError(
-                    "The model has no environment. Call set_env, or pass load_demonstrations(source, env)."
-                )
-        self._set_store(store)
+        self._set_store(None if source is None else DemonstrationStore(self._read(source)))
+
+    def _read(self, source: Any) -> Demonstrations:
+        """Episodes in this model's spaces."""
+        if self.env is not None:
+            return load_demonstrations(source, self.env)
+        if isinstance(source, Demonstrations):
+            return source.fitted_to(self.observation_space, self.action_space)
+        raise ValueError("The model has no environment. Call set_env, or pass load_demonstrations(source, env).")
 
     def _set_store(self, store: DemonstrationStore | None) -> None:
         self.replay_buffer.demonstration_store = store  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,31 @@ class Demonstrations:
         """The undiscounted sum of each episode's rewards."""
         lengths = self.episode_lengths
         return np.add.reduceat(self.rewards, np.cumsum(lengths) - lengths, dtype=np.float64)
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["Demonstrations", "Demonstrations"]:
+        """
+        Hold out whole episodes, chosen at random: ``train, held_out = demos.split(0.1)``. Both parts are copies.
+
+        :param fraction: The share of the episodes to hold out. Each part gets at least one.
+        :param seed: Decides which
+        :return: The rest, and the held-out episodes, each in their order here
+        """
+        if not isinstance(fraction, Real) or not 0 < fraction < 1:
+            raise ValueError(f"fraction is the share of episodes to hold out, between 0 and 1, not {fraction!r}.")
+        n_episodes = self.n_episodes
+        if n_episodes < 2:
+            raise ValueError("split needs at least two episodes. Mark cuts in a long run as truncated, and load again.")
+        n_held = min(max(round(fraction * n_episodes), 1), n_episodes - 1)
+        held = np.random.default_rng(seed).permutation(n_episodes) < n_held
+        return self._episodes(~held), self._episodes(held)
+
+    def _episodes(self, chosen: np.ndarray) -> "Demonstrations":
+        lengths = self.episode_lengths
+        steps = np.repeat(chosen, lengths)
+        per_step = {name: getattr(self, name)[steps] for name in ("actions", "rewards", "terminated", "truncated")}
+        return replace(
+            self, states=arrays.take(self.states, np.flatnonzero(np.repeat(chosen, lengths + 1))), **per_step
+        )
 
     def fitted_to(self, observation_space: spaces.Space, action_space: spaces.Space) -> "Demonstrations":
         """
