@@ -18,6 +18,11 @@ def mountain_car(obs):
     return 2 if obs[1] > 0 else 0
 
 
+def noisy_mountain_car(obs, rng):
+    """Push along with the car's motion, unsteadily."""
+    return np.clip([0.6 * np.sign(obs[1]) + 0.5 * rng.normal()], -1, 1)
+
+
 def pendulum(obs):
     """Pump energy until the pendulum is nearly upright, then hold it with a PD law."""
     cos, sin, speed = obs

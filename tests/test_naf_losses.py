@@ -32,5 +32,12 @@ def test_the_box_penalty_pulls_back_only_what_is_outside():
 def test_cloning_favours_the_better_demonstrated_action_and_ignores_online_rows(unit):
     actions, advantage, rows = th.tensor([[1.0, -1.0, 0.3], [unit, -unit, 1e9], [1.0, 1.0, 0.0]]).unsqueeze(2)
     fit = minimiser(lambda x: losses.weighted_cloning(x.expand(3, 1), actions, advantage, rows))
-    assert fit == pytest.approx(np.tanh(losses.CLONING_SHARPNESS), abs=0.005)
+    # The slope towards the worse action, e^-1, is balanced inside the rounded tip of the better one's, e.
+    assert fit == pytest.approx(1 - losses.CLONING_ROUNDING * np.exp(-2), abs=0.005)
     assert losses.weighted_cloning(th.zeros(3, 1), actions, advantage, 0 * rows) == 0
+
+
+def test_cloning_fits_the_median_and_so_ignores_stray_actions():
+    actions = th.tensor([0.5] * 6 + [-1.0, -1.0, -0.8, 1.0]).unsqueeze(1)
+    fit = minimiser(lambda x: losses.median_cloning(x.expand(10, 1), actions).sum())
+    assert fit == pytest.approx(0.5, abs=0.04)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from benchmarks.harness import RESULTS, pool, read, run_jobs
 from benchmarks.study import data
-from benchmarks.study.experiments import EXPERIMENTS, shrunk
+from benchmarks.study.experiments import EXPERIMENTS, THREE, shrunk
+from benchmarks.study.report import normalised_scores, report
 
 QUICK_SCALE = 0.01
 
@@ -24,6 +25,13 @@ def prepare(runs, cache, workers, quick):
     with pool(workers) as executor:
         list(executor.map(partial(data.train_agent, cache, scale=QUICK_SCALE if quick else 1), untrained))
         list(executor.map(partial(data.Dataset.make, cache=cache), missing))
+
+
+def across_tasks(classic, folder, cache, workers):
+    """Print the normalised scores, with driving's among them once `corrupted` has run."""
+    results = classic + [run for run in read(folder / "corrupted.json").values() if run["method"] in THREE]
+    jobs = {run["data"]["env_id"]: partial(data.references, cache, run["data"]["env_id"]) for run in results}
+    print(normalised_scores(results, run_jobs(folder / "references.json", jobs, workers)))
 
 
 def main(argv=None):
@@ -46,7 +54,11 @@ def main(argv=None):
             runs = [replace(run, condition="Your recordings", recordings=tuple(args.recordings)) for run in runs]
         finished = read(path)
         prepare([run for run in runs if run.name not in finished], cache, args.workers, args.quick)
-        run_jobs(path, {run.name: partial(run, cache) for run in runs}, args.workers)
+        finished = run_jobs(path, {run.name: partial(run, cache) for run in runs}, args.workers)
+        results = [finished[run.name] for run in runs]
+        report(name, results, folder)
+        if name == "classic":
+            across_tasks(results, folder, cache, args.workers)
 
 
 if __name__ == "__main__":

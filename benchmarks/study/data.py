@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -74,6 +75,15 @@ def train_agent(cache, env_id, scale):
             best = score
             model.save(path.with_suffix(".partial"))
     path.with_suffix(".partial").replace(path)
+
+
+def references(cache, env_id):
+    """The returns of the greedy agent and of a random policy."""
+    agent, space = QLearning.load(agent_path(cache, env_id), device="cpu"), gym.make(env_id).action_space
+    space.seed(0)
+    random = SimpleNamespace(predict=lambda obs, deterministic: ([space.sample() for _ in obs], None))
+    policies = {"agent": agent, "random": random}
+    return {name: round(evaluate(policy, lambda: gym.make(env_id), 20), 1) for name, policy in policies.items()}
 
 
 @dataclass(frozen=True)

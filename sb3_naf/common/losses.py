@@ -6,7 +6,7 @@ from torch.nn import functional as F
 TD_LOSSES = {"mse": F.mse_loss, "huber": F.huber_loss, "mae": F.l1_loss}
 CLONING_SHARPNESS = 1.5
 # Bounds the log of a weight.
-CLONING_LIMIT = 2.0
+CLONING_LIMIT = 1.0
 # Where the action bounds are -1 and 1.
 CLONING_ROUNDING = 0.1
 
@@ -29,9 +29,14 @@ def expectile_loss(value: th.Tensor, target: th.Tensor, expectile: float) -> th.
     return (th.where(error < 0, 2 * expectile, 2 - 2 * expectile) * error * error).mean()
 
 
+def median_cloning(mean: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """|mu - a| of each row, rounded off near 0. Its minimum is the median, which stray actions leave alone."""
+    return F.smooth_l1_loss(mean, actions, reduction="none", beta=CLONING_ROUNDING).sum(1, keepdim=True)
+
+
 def weighted_cloning(mean: th.Tensor, actions: th.Tensor, advantage: th.Tensor, rows: th.Tensor) -> th.Tensor:
     """
-    sum of w |mu - a|^2 over the rows marked 1, where w sums to 1 and grows exponentially with the advantage.
+    sum of w |mu - a| over the rows marked 1, where w sums to 1 and grows exponentially with the advantage.
 
     Advantages count in units of their root mean square. Every row keeps some weight: with none where the
     advantage is negative, errors in V hide whole regions of an expert's log.
@@ -41,12 +46,7 @@ def weighted_cloning(mean: th.Tensor, actions: th.Tensor, advantage: th.Tensor, 
         spread = ((rows * advantage.square()).sum() / rows.sum().clamp(min=1)).sqrt()
         weights = rows * (CLONING_SHARPNESS * advantage / (spread + 1e-8)).clamp(-CLONING_LIMIT, CLONING_LIMIT).exp()
         weights = weights / weights.sum().clamp(min=1e-8)
-    return (weights * (mean - actions).square()).sum()
-
-
-def median_cloning(mean: th.Tensor, actions: th.Tensor) -> th.Tensor:
-    """|mu - a| of each row, rounded off near 0. Its minimum is the median, which stray actions leave alone."""
-    return F.smooth_l1_loss(mean, actions, reduction="none", beta=CLONING_ROUNDING).sum(1, keepdim=True)
+    return (weights * median_cloning(mean, actions)).sum()
 
 
 def nac_losses(

@@ -16,6 +16,9 @@ from sb3_naf.naf.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NAFPoli
 
 # For one action dimension. More dimensions each get less, or the actions would seldom be near the best one.
 DEFAULT_EXPLORATION_STD = 0.6
+# A policy from a log is worth staying near.
+DEMONSTRATED_EXPLORATION_STD = 0.2
+CLONING_WEIGHT = 2.0
 OFFLINE_EXPECTILE = 0.7
 # P shares its trunk with mu, which matters more.
 OFFLINE_PRECISION_WEIGHT = 0.1
@@ -27,7 +30,8 @@ class NAF(QAlgorithm):
     actions, with Q quadratic in the action. It takes the arguments of ``QAlgorithm``, and:
 
     :param exploration_std: The size of the exploration noise, where the action bounds are -1 and 1. Its shape
-        follows the inverse of the learnt precision. By default 0.6 / dimensions ** 0.25, or 0 with ``action_noise``.
+        follows the inverse of the learnt precision. By default 0.6 / dimensions ** 0.25, a third of that with
+        demonstrations, or 0 with ``action_noise``.
     :param exploration_correlation: The correlation of that noise from one step to the next
     :param td_loss: ``"mse"``, ``"huber"`` or ``"mae"``
     """
@@ -68,9 +72,8 @@ class NAF(QAlgorithm):
             raise ValueError(f"td_loss must be one of {list(losses.TD_LOSSES)}, not {self.td_loss!r}.")
 
     def _sync_policy(self) -> None:
-        default = (
-            DEFAULT_EXPLORATION_STD / get_action_dim(self.action_space) ** 0.25 if self.action_noise is None else 0.0
-        )
+        size = DEMONSTRATED_EXPLORATION_STD if self._uses_demonstrations else DEFAULT_EXPLORATION_STD
+        default = size / get_action_dim(self.action_space) ** 0.25 if self.action_noise is None else 0.0
         self.policy.exploration_std.fill_(default if self.exploration_std is None else self.exploration_std)
 
     def _next_noise(self) -> np.ndarray:
@@ -94,5 +97,6 @@ class NAF(QAlgorithm):
                 "box_penalty": losses.box_penalty(head.mean),
             }
         if self._uses_demonstrations:
-            terms["cloning_loss"] = losses.weighted_cloning(head.mean, actions, target - head.value, demonstrated)
+            cloning = losses.weighted_cloning(head.mean, actions, target - head.value, demonstrated)
+            terms["cloning_loss"] = CLONING_WEIGHT * cloning
         return terms

@@ -1,0 +1,68 @@
+"""One run of a d3rlpy algorithm. d3rlpy pins Gymnasium, so this runs in an environment of its own."""
+
+import json
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from types import SimpleNamespace
+
+import d3rlpy
+import gymnasium as gym
+import numpy as np
+import torch as th
+from d3rlpy import algos, dataset, preprocessing
+
+from benchmarks.from_logs.timeline import Timeline
+
+CONFIGS = {"IQL": algos.IQLConfig, "AWAC": algos.AWACConfig, "TD3+BC": algos.TD3PlusBCConfig}
+
+
+def build(method, env, log):
+    """With our network sizes, batch, learning rate and standardised units. The rest is d3rlpy's default."""
+    encoder = d3rlpy.models.VectorEncoderFactory([64, 64])
+    shared = {
+        "batch_size": 128,
+        "observation_scaler": preprocessing.StandardObservationScaler(),
+        "action_scaler": preprocessing.MinMaxActionScaler(env.action_space.low, env.action_space.high),
+    }
+    if method == "Cloning":
+        return algos.BCConfig(encoder_factory=encoder, learning_rate=1e-3, **shared).create()
+    parts = ("actor", "critic", "value") if method == "IQL" else ("actor", "critic")
+    return CONFIGS[method](
+        actor_learning_rate=1e-3,
+        critic_learning_rate=1e-3,
+        reward_scaler=preprocessing.MultiplyRewardScaler(float(np.mean(log["rewards"] ** 2) ** -0.5)),
+        **{f"{part}_encoder_factory": encoder for part in parts},
+        **shared,
+    ).create()
+
+
+def run(folder, method, env_id, seed, offline, online, n_episodes):
+    th.set_num_threads(1)
+    d3rlpy.seed(seed)
+    env, log = gym.make(env_id), dict(np.load(folder / "log.npz"))
+    d3rlpy.envs.seed_env(env, seed)
+    logged = dataset.MDPDataset(**log, action_space=d3rlpy.ActionSpace.CONTINUOUS)
+    timeline, algorithm = Timeline(env_id, n_episodes), build(method, env, log)
+    greedy = SimpleNamespace(predict=lambda obs, deterministic: (algorithm.predict(obs), None))
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+    algorithm.fit(logged, offline, offline, **quiet)
+    timeline.mark(greedy)
+    if method != "Cloning":
+        own = dataset.create_fifo_replay_buffer(online[-1], env=env)
+        algorithm.fit_online(
+            env,
+            dataset.MixedReplayBuffer(own, logged, secondary_mix_ratio=0.5),
+            algos.NormalNoise() if method == "TD3+BC" else None,
+            n_steps=online[-1],
+            n_steps_per_epoch=online[-1],
+            update_start_step=100,
+            callback=lambda _, epoch, step: step in online and timeline.mark(greedy),
+            **quiet,
+        )
+    return {**timeline.result, "versions": {name: version(name) for name in ("d3rlpy", "gymnasium")}}
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    (folder / "result.json").write_text(json.dumps(run(folder, **json.loads(sys.argv[2]))))
