@@ -18,7 +18,7 @@ class Baseline(QAlgorithm):
     """Discrete actions, and NAC's target update, share of demonstrations and averaged policy."""
 
     action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    other_actions_remedy = "It needs Discrete, MultiDiscrete or MultiBinary actions. Use NAF for a Box."
+    other_actions_remedy = "It needs Discrete, MultiDiscrete or MultiBinary actions. Use NAF or NAC for a Box."
     default_n_steps = 3
     default_tau = 0.03
     default_demo_fraction = 0.25

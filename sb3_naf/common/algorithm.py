@@ -4,24 +4,23 @@ import math
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule, TrainFrequencyUnit
-from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_naf.common import arguments, rows
-from sb3_naf.common.actions import to_buffer
 from sb3_naf.common.assessment import Assessment, assess
-from sb3_naf.common.batches import ReplayAlgorithm
 from sb3_naf.common.buffers import DEMO_FRACTION, DemoReplayBuffer
 from sb3_naf.common.checks import DIVERGED
+from sb3_naf.common.exploration import ExploringAlgorithm
 from sb3_naf.common.formats import MODEL_FORMAT, check_format
 from sb3_naf.common.policies import QPolicy
+from sb3_naf.common.stand_in import stand_in
 from sb3_naf.common.update import TD_ERRORS, Batch, LossTerms, Updater, require_compiler
 
 Self = TypeVar("Self", bound="QAlgorithm")
@@ -31,12 +30,12 @@ CALIBRATION_INTERVAL = 50
 CALIBRATION_SIZE = 512
 
 
-class QAlgorithm(ReplayAlgorithm):
+class QAlgorithm(ExploringAlgorithm):
     """
     Q-learning with one network whose best action has a closed form. A subclass supplies the loss.
 
     :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"`` or a policy class
-    :param env: The environment, or its id
+    :param env: The environment, or its id. With None, the spaces are those of ``demonstrations``.
     :param learning_rate: A number, or a function of the progress remaining (from 1 to 0)
     :param buffer_size: The number of online transitions to keep. Demonstrations do not count.
     :param learning_starts: Steps before the first online update. They are random only if the model is untrained.
@@ -47,6 +46,8 @@ class QAlgorithm(ReplayAlgorithm):
     :param train_freq: Update every so many steps, or ``(n, "step")`` or ``(n, "episode")``
     :param gradient_steps: Updates each time, or -1 for as many as steps were taken
     :param action_noise: SB3 noise for ``Box`` actions, in place of the built-in exploration
+    :param max_deviation: ``Box`` actions: how far an explored action may lie from the greedy one, in the
+        environment's units. A number, or one for each action dimension.
     :param replay_buffer_class: ``HerReplayBuffer``, for one. Demonstrations work with any class.
     :param replay_buffer_kwargs: Keyword arguments of the replay buffer
     :param n_steps: The length of the returns. By default ``default_n_steps``, or 1 with a buffer that has none.
@@ -77,14 +78,13 @@ class QAlgorithm(ReplayAlgorithm):
     # The attributes that _loss reads: a compiled update is rebuilt when one changes.
     loss_settings: ClassVar[tuple[str, ...]]
 
-    policy: QPolicy
     # Adds the gradient of weight_decay / 2 |parameters|^2. An algorithm may offer it as an argument.
     weight_decay = 0.0
 
     def __init__(
         self,
         policy: str | type[QPolicy],
-        env: GymEnv | str,
+        env: GymEnv | str | None,
         learning_rate: float | Schedule = 1e-3,
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
@@ -95,6 +95,7 @@ class QAlgorithm(ReplayAlgorithm):
         gradient_steps: int = 1,
         *,
         action_noise: ActionNoise | None = None,
+        max_deviation: ArrayLike | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         n_steps: int | None = None,
@@ -118,11 +119,12 @@ class QAlgorithm(ReplayAlgorithm):
         **unsupported: Any,
     ):
         arguments.refuse_arguments(type(self).__name__, unsupported)
+        from_spaces = env is None and _init_setup_model
+        if from_spaces:
+            env = stand_in(type(self).__name__, demonstrations, replay_buffer_class)
         if env is not None:
             env = maybe_make_env(env, verbose)
             self._check_spaces(env.observation_space, env.action_space)
-        elif _init_setup_model:
-            raise ValueError(f"{type(self).__name__} needs an environment, or its id, to know the spaces.")
 
         super().__init__(
             policy,
@@ -148,7 +150,11 @@ class QAlgorithm(ReplayAlgorithm):
             sde_support=False,
             support_multi_env=True,
         )
+        if from_spaces:
+            self.env = None
         self.format = MODEL_FORMAT
+        # Past its setter, which needs the policy.
+        vars(self)["max_deviation"] = max_deviation
         self.target_update_interval = target_update_interval
         self.max_grad_norm = max_grad_norm
         self.offline_steps = offline_steps
@@ -178,6 +184,15 @@ class QAlgorithm(ReplayAlgorithm):
             raise ValueError(f"SB3 cannot store the actions {action_space}. Flatten them to one axis in a wrapper.")
         arguments.check_observations(observation_space)
 
+    def _check_policy(self) -> None:
+        given: Any = self.policy_class
+        own: Any = self.policy_aliases.get("MlpPolicy", given)
+        space = self.action_space
+        if not issubclass(given, QPolicy) or given.has_soft_value(space) != own.has_soft_value(space):
+            raise ValueError(f"{given.__name__} is another algorithm's policy. Use that algorithm with it.")
+        if "max_deviation" in self.policy_kwargs:
+            raise ValueError("max_deviation is an argument of the algorithm. Move it out of policy_kwargs.")
+
     def _check_settings(self) -> None:
         super()._check_settings()
         for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval"):
@@ -199,6 +214,7 @@ class QAlgorithm(ReplayAlgorithm):
                 "The replay buffer stores observations as VecNormalize receives them, and a later wrapper changes "
                 "their shape. Put VecNormalize last, outside VecFrameStack and VecTransposeImage."
             )
+        arguments.checked_deviation(self.max_deviation, self.action_space)
         if self.action_noise is not None and not isinstance(self.action_space, spaces.Box):
             raise ValueError("action_noise needs Box actions. Set ent_coef or exploration_final_eps instead.")
 
@@ -208,9 +224,7 @@ class QAlgorithm(ReplayAlgorithm):
         if self.format == 1:
             self._migrate_format_1()
         self._check_spaces(self.observation_space, self.action_space)
-        own: Any = self.policy_aliases.get("MlpPolicy", self.policy_class)
-        if not issubclass(self.policy_class, QPolicy) or self.policy_class.hard_max != own.hard_max:
-            raise ValueError(f"{self.policy_class.__name__} is another algorithm's policy. Use that algorithm with it.")
+        self._check_policy()
         if self.tau is None:
             self.tau = self._default_tau()
         self._settle_buffer()
@@ -226,6 +240,7 @@ class QAlgorithm(ReplayAlgorithm):
         self.n_steps, self.policy_kwargs = n_steps, given
         if isinstance(self.replay_buffer, DemoReplayBuffer):
             vars(self.replay_buffer).update(demo_fraction=self.demo_fraction, n_steps=n_steps, gamma=self.gamma)
+        self.max_deviation = self.max_deviation  # now that there is a policy to hand it to
         self._sync_policy()
 
     def _migrate_format_1(self) -> None:
@@ -285,32 +300,8 @@ class QAlgorithm(ReplayAlgorithm):
 
         :param episodes: Anything that ``load_demonstrations`` reads. Hold them out with ``Demonstrations.split``.
         """
+        self._check_normalizer()
         return assess(self.policy, self._read(episodes), self.gamma, self._vec_normalize_env)
-
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if self.num_timesteps < learning_starts and not self.policy.q_net.n_calibrations.any():
-            return super()._sample_action(learning_starts, action_noise, n_envs)
-        obs: Any = self._last_obs
-        kind = type(self.policy)
-        if (type(self).predict, kind.predict, kind._predict) == (QAlgorithm.predict, QPolicy.predict, QPolicy._predict):
-            actions = self.policy.act(obs_as_tensor(obs, self.device), False, self._next_noise())
-        else:
-            # A subclass's predict may be a safety filter: as in SB3, it chooses the actions.
-            actions = to_buffer(self.predict(obs)[0], self.action_space)
-        actions = self._explore(actions, action_noise)
-        return self.policy.to_env(actions), actions
-
-    def _next_noise(self) -> np.ndarray | None:
-        """The random numbers behind the policy's next sample, if they should not be fresh."""
-        return None
-
-    def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
-        """Add any further exploration to the policy's sampled actions, which are as the replay buffer holds them."""
-        if action_noise is not None:
-            actions = np.clip(actions + np.reshape(action_noise(), (len(actions), -1)), -1, 1)
-        return actions
 
     @abstractmethod
     def _loss(self, head: Any, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:

@@ -10,8 +10,9 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_naf.demonstrations.arrays import parts
 
-_NO_SDE = "gSDE needs an actor network. For smooth exploration, give NAF an OrnsteinUhlenbeckActionNoise."
-_NO_EPSILON = "NAF explores with noise around its best action. Set exploration_std or action_noise."
+_NO_SDE = "gSDE needs an actor network. To explore a Box smoothly, pass an OrnsteinUhlenbeckActionNoise."
+_SPREAD = "Set NAF's exploration_std or NAC's ent_coef, or cap a Box's exploration with max_deviation."
+_NO_EPSILON = "NAF explores with noise around its best action. Set exploration_std or action_noise, or use NAC."
 
 # Arguments of SAC, TD3, DQN and their policies: the values that ask for nothing, and the remedy for any other.
 _REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
@@ -20,10 +21,10 @@ _REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
     "use_sde_at_warmup": ((False,), _NO_SDE),
     "use_expln": ((False,), _NO_SDE),
     "clip_mean": ((), _NO_SDE),
-    "log_std_init": ((), "There is no actor to initialise. Set NAF's exploration_std or NAC's ent_coef."),
+    "log_std_init": ((), f"There is no actor to initialise. {_SPREAD}"),
     "optimize_memory_usage": ((False,), "It treats time limits as terminal. To save memory, lower buffer_size."),
-    "ent_coef": (("auto",), "There is no entropy bonus. Set NAF's exploration_std, or exploration_final_eps."),
-    "target_entropy": (("auto",), "No entropy is targeted. Set NAF's exploration_std or NAC's ent_coef."),
+    "ent_coef": (("auto",), "There is no entropy bonus. Use NAC, or set exploration_std or exploration_final_eps."),
+    "target_entropy": (("auto",), f"No entropy is targeted. {_SPREAD}"),
     "exploration_fraction": ((), _NO_EPSILON),
     "exploration_initial_eps": ((), _NO_EPSILON),
     "exploration_final_eps": ((), _NO_EPSILON),
@@ -66,6 +67,26 @@ def require_range(name: str, value: Any, low: float, high: float = np.inf, exclu
 def require_size(name: str, value: Any) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
         raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}.")
+
+
+def checked_deviation(value: Any, space: spaces.Space) -> float | np.ndarray | None:
+    """``max_deviation`` as None, a float, or a read-only array in the shape of an action."""
+    if value is None:
+        return None
+    if not isinstance(space, spaces.Box):
+        raise ValueError(f"max_deviation needs Box actions, not {space}. Lower ent_coef or exploration_final_eps.")
+    try:
+        array = np.asarray(value)
+    except ValueError:  # a ragged list
+        array = np.asarray(None)
+    if array.dtype.kind not in "iuf" or array.shape not in ((), space.shape) or not np.all(array >= 0):
+        raise ValueError(
+            f"max_deviation must be None, a number of at least 0, or an array of them with the actions' shape "
+            f"{space.shape}, not {value!r}."
+        )
+    array = array.astype(np.float64)
+    array.flags.writeable = False
+    return array if array.shape else float(array)
 
 
 def check_box_actions(space: spaces.Box) -> None:

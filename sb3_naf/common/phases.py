@@ -38,6 +38,9 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         self._uses_demonstrations = False
         self._dropped_demonstrations = False
         self._new_to_normalizer = False
+        # How the last training saw its data.
+        self._had_normalizer = False
+        self._had_no_env = False
         self._unread_demonstrations: Any = None
         # While pretrain() runs, the values that its clock displaced.
         self._other_clock: dict[str, Any] = {}
@@ -78,11 +81,10 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
 
     def _read(self, source: Any) -> Demonstrations:
         """Episodes in this model's spaces."""
-        if self.env is not None:
-            return load_demonstrations(source, self.env)
-        if isinstance(source, Demonstrations):
+        if self.env is None and isinstance(source, Demonstrations):
             return source.fitted_to(self.observation_space, self.action_space)
-        raise ValueError("The model has no environment. Call set_env, or pass load_demonstrations(source, env).")
+        spaces = self.observation_space, self.action_space
+        return load_demonstrations(source, spaces if self.env is None else self.env)
 
     def _set_store(self, store: DemonstrationStore | None) -> None:
         self.replay_buffer.demonstration_store = store  # type: ignore[attr-defined]
@@ -93,7 +95,22 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
     def _plan_offline(self, n_updates: int, scheduled: bool) -> None:
         self._offline_total, self._offline_done, self._offline_scheduled = int(n_updates), 0, scheduled
 
+    def _normalizes(self) -> bool:
+        normalizer = self._vec_normalize_env
+        return normalizer is not None and (normalizer.norm_obs or normalizer.norm_reward)
+
+    def _check_normalizer(self) -> None:
+        """With no environment the data is raw, so ``VecNormalize`` before or after would change the network's units."""
+        if self._n_updates and self._had_normalizer and self.env is None:
+            raise ValueError("This model trained under VecNormalize. Load it with that environment, or call set_env.")
+        if self._n_updates and self._had_no_env and self._normalizes():
+            raise ValueError(
+                "This model trained without an environment, in the data's own units. Give it the environment "
+                "without VecNormalize: it standardises observations and rewards itself."
+            )
+
     def _prepare_training(self) -> None:
+        self._check_normalizer()
         if self._unread_demonstrations is not None:
             self._attach(self._unread_demonstrations)
         store = replay.store_of(self.replay_buffer)
@@ -107,6 +124,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
             if self._new_to_normalizer or normalizer.ret_rms.count < 1:
                 store.show_to(normalizer)
             self._new_to_normalizer = False
+        self._had_normalizer, self._had_no_env = self._normalizes(), self.env is None
 
     def learn(
         self: Self,
@@ -130,7 +148,10 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         """
         arguments.require_range("total_timesteps", total_timesteps, 0)
         if total_timesteps > 0 and self.env is None:
-            raise ValueError("The model has no environment. Load it with env=..., or call set_env.")
+            raise ValueError(
+                "The model has no environment to take steps in. Call set_env, or load it with env=...; "
+                "learn(0) and pretrain need none."
+            )
         tb_log_name = tb_log_name or type(self).__name__
         self._prepare_training()
         self._open_logger(tb_log_name, reset_num_timesteps)

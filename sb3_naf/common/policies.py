@@ -12,10 +12,10 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_naf.common.actions import first_choices, to_buffer
-from sb3_naf.common.arguments import refuse_arguments
+from sb3_naf.common.arguments import checked_deviation, refuse_arguments
 from sb3_naf.common.checks import DIVERGED, Observation, is_finite
 from sb3_naf.common.heads import SoftmaxHead
-from sb3_naf.common.networks import QuadraticNetwork, SoftmaxNetwork
+from sb3_naf.common.networks import GaussianNetwork, QuadraticNetwork, SoftmaxNetwork
 
 
 class QPolicy(BasePolicy):
@@ -35,6 +35,7 @@ class QPolicy(BasePolicy):
     :param squash_mean: ``Box`` actions: put a tanh on mu, as the NAF paper does. It can saturate for good.
     :param estimate_behaviour: Add a trunk that clones the data, for importance weights
     :param act_with_target: Take actions and values from the target network, which averages out the updates' noise
+    :param max_deviation: The algorithm's, which sets it here so that a policy saved alone keeps it
     :param normalize_observations: Standardise ``Box`` observations that are not images. By default they are,
         unless a custom features extractor, which may rely on their units, receives them.
     :param features_extractor_class: Features extractor, which both trunks share
@@ -47,7 +48,7 @@ class QPolicy(BasePolicy):
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
     box_network: ClassVar[type[QuadraticNetwork]] = QuadraticNetwork
     discrete_network: ClassVar[type[SoftmaxNetwork]] = SoftmaxNetwork
-    # Whether that network's V is max Q, and not the soft maximum. An algorithm takes one kind or the other.
+    # Whether that network's V is max Q, and not the soft maximum.
     hard_max: ClassVar[bool] = False
     q_net: QuadraticNetwork | SoftmaxNetwork
     q_net_target: QuadraticNetwork | SoftmaxNetwork
@@ -71,6 +72,7 @@ class QPolicy(BasePolicy):
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         act_with_target: bool = False,
+        max_deviation: Any = None,
         **unsupported: Any,
     ):
         refuse_arguments("policy_kwargs", unsupported)
@@ -97,6 +99,7 @@ class QPolicy(BasePolicy):
             "estimate_behaviour": estimate_behaviour,
         }
         self.act_with_target = act_with_target
+        self.max_deviation: Any = checked_deviation(max_deviation, action_space)
         extractor = self.make_features_extractor()
         if isinstance(action_space, spaces.Box):
             self._network_settings["squash_mean"] = squash_mean
@@ -115,6 +118,13 @@ class QPolicy(BasePolicy):
         self.q_net_target = deepcopy(self.q_net).requires_grad_(False)
         self.optimizer = optimizer_class(self.q_net.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
         self.set_training_mode(False)
+
+    @classmethod
+    def has_soft_value(cls, action_space: spaces.Space) -> bool:
+        """Whether V is the soft maximum of Q. An algorithm takes one kind of policy or the other."""
+        if isinstance(action_space, spaces.Box):
+            return issubclass(cls.box_network, GaussianNetwork)
+        return not cls.hard_max
 
     @property
     def acting_net(self) -> Any:
@@ -140,7 +150,15 @@ class QPolicy(BasePolicy):
             return head.best_action()
         if isinstance(head, SoftmaxHead):
             return head.sample()
-        return head.sample(float(self.exploration_std), None if noise is None else head.mean.new_tensor(noise))
+        actions = head.sample(float(self.exploration_std), None if noise is None else head.mean.new_tensor(noise))
+        if self.max_deviation is None:
+            return actions
+        best, limit = head.best_action(), actions.new_tensor(self.deviation_limit())
+        return actions.clamp_(best - limit, best + limit)
+
+    def deviation_limit(self) -> np.ndarray:
+        """``max_deviation``, flat and in the replay buffer's units."""
+        return np.ravel(self.max_deviation / self._radius)
 
     def predict(
         self,
@@ -218,6 +236,7 @@ class QPolicy(BasePolicy):
             **super()._get_constructor_parameters(),
             **self._network_settings,
             "act_with_target": self.act_with_target,
+            "max_deviation": self.max_deviation,
             "lr_schedule": self._dummy_schedule,
             "features_extractor_class": self.features_extractor_class,
             "features_extractor_kwargs": self.features_extractor_kwargs,

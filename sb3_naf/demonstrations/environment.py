@@ -28,13 +28,19 @@ class Environment:
     stacks: dict[str | None, FrameStack]
 
 
-def describe(env: str | gym.Env | VecEnv) -> Environment:
-    """Describe an environment, given as an id, an Env or a VecEnv."""
+def describe(env: str | gym.Env | VecEnv | tuple[spaces.Space, spaces.Space]) -> Environment:
+    """Describe an environment, given as an id, an Env, a VecEnv, or only its observation and action spaces."""
+    if isinstance(env, tuple) and len(env) == 2 and all(isinstance(space, spaces.Space) for space in env):
+        arrays.check_supported(*env)
+        return Environment(*env, step_limit=None, stacks={})
     if isinstance(env, str):
         with gym.make(env) as made:
             return describe(made)
     if not isinstance(env, gym.Env | VecEnv):
-        raise TypeError(f"env must be an environment id, a gymnasium.Env or a VecEnv, not {type(env).__name__}.")
+        raise TypeError(
+            "env must be an environment id, a gymnasium.Env, a VecEnv or (observation_space, action_space), "
+            f"not {type(env).__name__}."
+        )
     arrays.check_supported(env.observation_space, env.action_space)
     space = raw_observation_space(env)
     stacks = {key: stack for key, part in arrays.parts(space).items() if (stack := _frame_stack(env, key, part))}

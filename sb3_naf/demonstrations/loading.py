@@ -23,7 +23,7 @@ from sb3_naf.demonstrations.readers import d4rl, imitation_folder, imitation_obj
 
 def load_demonstrations(
     source: Any,
-    env: str | gym.Env | VecEnv,
+    env: str | gym.Env | VecEnv | tuple[gym.Space, gym.Space],
     *,
     columns: Mapping[str, Any] | None = None,
     reward_fn: RewardFn | None = None,
@@ -38,7 +38,8 @@ def load_demonstrations(
     :param source: A path (a dataset folder of imitation's or Minari's, an ``.npz`` or HDF5 file, a CSV or Parquet
         log), a local Minari id, imitation's trajectories or transitions, a Minari dataset, a mapping with D4RL's
         names, a data frame, ``Demonstrations``, or a list of any of these
-    :param env: An id, an Env or a VecEnv. It is neither reset nor stepped.
+    :param env: An id, an Env or a VecEnv. It is neither reset nor stepped. Without one, pass
+        ``(observation_space, action_space)``, which know no step limit and stack no frames.
     :param columns: A log's own column names, such as ``{"obs": ["angle", "speed"], "action": "torque"}``. The other
         keys are reward, next_obs, episode, step, terminated, truncated and done; None ignores a default column.
     :param reward_fn: For sources without rewards: ``reward_fn(observations, actions, next_observations, terminated)``

@@ -94,6 +94,7 @@ class Manager(ExperimentManager):
             del settings["noise_type"]
             settings.pop("noise_std", None)
             settings["action_noise"] = None
+        self._box_actions = isinstance(env.action_space, spaces.Box)
         settings.setdefault("policy", _policy_for(env.observation_space))
         if self.continue_training:
             return settings
@@ -150,7 +151,7 @@ class Manager(ExperimentManager):
 
     def hyperparameters_optimization(self) -> None:
         offline_only = self.n_timesteps == 0
-        self._fixed = search.fixed_parameters(self._hyperparams, self._given, offline_only)
+        self._fixed = search.fixed_parameters(self._hyperparams, self._given, offline_only, self._box_actions)
         if offline_only:
             # Trials are scored on a step, and the first comes before any online update.
             self.n_timesteps = self.n_evaluations = 1

@@ -24,7 +24,7 @@ _HARD: dict[str, Any] = {**_SHARED, "exploration_final_eps": [0.01, 0.05, 0.1]}
 _SOFT: dict[str, Any] = {**_SHARED, "exploration_final_eps": [0.0, 0.02, 0.1]}
 SPACES = {
     "naf": {**_SHARED, "exploration_std": (0.05, 0.8), "td_loss": ["mse", "huber"]},
-    "nac": {**_SOFT, "expectile": [0.5, 0.7, 0.8, 0.9]},
+    "nac": {**_SOFT, "expectile": [0.5, 0.7, 0.8, 0.9], "kl_coef": (0.002, 0.05)},
     "qlearning": {**_HARD, "exploration_fraction": [0.05, 0.1, 0.3]},
     "softqlearning": _SOFT,
     "dqfd": {**_HARD, "margin": (0.1, 5.0), "margin_coef": (0.1, 10.0)},
@@ -33,13 +33,16 @@ SPACES = {
 }
 
 
-def fixed_parameters(settings: dict[str, Any], given: Collection[str], offline_only: bool) -> list[str]:
+def fixed_parameters(
+    settings: dict[str, Any], given: Collection[str], offline_only: bool, box_actions: bool = False
+) -> list[str]:
     """
     The parameters that would have no effect, or would undo a choice of the user's.
 
     :param settings: The constructor's arguments
     :param given: The names passed with ``-params``
     :param offline_only: Whether trials stop after the offline phase
+    :param box_actions: Whether the actions are continuous: a uniformly random one is then a jolt that teaches little
     """
     reasons = [
         (given, given),
@@ -48,7 +51,11 @@ def fixed_parameters(settings: dict[str, Any], given: Collection[str], offline_o
         ("replay_buffer_class" in settings, ["n_steps"]),
         (settings.get("target_update_interval", 1) > 1, ["tau"]),
         (settings.get("action_noise") is not None, ["exploration_std"]),
-        (settings.get("demonstrations") is None, ["offline_steps", "demo_fraction", "margin", "margin_coef"]),
+        (
+            settings.get("demonstrations") is None,
+            ["offline_steps", "demo_fraction", "margin", "margin_coef", "kl_coef"],
+        ),
+        (box_actions, ["exploration_final_eps"]),
         ("replay_buffer_kwargs" in given, settings.get("replay_buffer_kwargs") or ()),
         (offline_only, ["demo_fraction", "exploration_std", "exploration_final_eps", "exploration_fraction", *_HER]),
     ]
