@@ -11,7 +11,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 th.set_num_threads(1)
 
 
-@pytest.fixture(params=CASES, ids=lambda case: case.algorithm.__name__)
+@pytest.fixture(params=CASES, ids=str)
 def case(request):
     """Each algorithm in turn, with an action space that it takes."""
     return request.param

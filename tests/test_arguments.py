@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_naf import NAC, NAF
 from sb3_naf.baselines import PCL, SoftQLearning
-from tests.toys import NAC_CASE, NAF_CASE, VECTOR, Noise, greedy, only
+from tests.toys import NAC_BOX_CASE, NAC_CASE, NAF_CASE, VECTOR, Noise, greedy, only
 
 
 class OwnBuffer(ReplayBuffer):
@@ -43,7 +43,8 @@ def test_the_docs_say_truly_which_of_the_peers_arguments_are_honoured(case, peer
             row for row in rows if len(row) == 3 and f"`{name}`" in row[0] and "In " not in row[0]
         )
         value = OTHER_VALUES[name]
-        if (for_naf if case is NAF_CASE or for_nac.startswith("The same") else for_nac).startswith("Refused"):
+        verdict = for_naf if case is NAF_CASE or for_nac.startswith("The same") else for_nac
+        if verdict.startswith("Refused") or (verdict.startswith("Only for a `Box`") and case is not NAC_BOX_CASE):
             with pytest.raises(ValueError, match=name):
                 case.model(**{name: value})
         else:
@@ -120,9 +121,9 @@ def test_the_users_dicts_are_left_alone(case):
     assert (policy_kwargs, buffer_kwargs) == ({"optimizer_kwargs": {}}, {"n_steps": 2})
 
 
-def explored_offsets(n_envs=1, **settings):
-    """How far NAF's stored actions lie from its best ones, while it does not learn."""
-    model = NAF_CASE.model(make_vec_env(NAF_CASE.env, n_envs), learning_starts=0, gradient_steps=0, **settings)
+def explored_offsets(n_envs=1, case=NAF_CASE, **settings):
+    """How far a model's stored actions lie from its best ones, while it does not learn."""
+    model = case.model(make_vec_env(case.env, n_envs), learning_starts=0, gradient_steps=0, **settings)
     buffer = model.learn(400).replay_buffer
     rows = slice(buffer.size())
     return buffer.actions[rows].reshape(-1, 2) - model.policy.scale_action(
@@ -142,11 +143,17 @@ def test_naf_explores_by_default_and_action_noise_takes_over():
     assert np.corrcoef(drift[:-1], drift[1:])[0, 1] > 0.5
 
 
+def test_nac_explores_a_box_by_default_and_action_noise_takes_over():
+    assert 0.4 < explored_offsets(case=NAC_BOX_CASE).std() < 0.6
+    shift = NormalActionNoise(np.full(2, 0.2), np.zeros(2))
+    np.testing.assert_allclose(explored_offsets(case=NAC_BOX_CASE, action_noise=shift), 0.2, atol=1e-5)
+
+
 def test_nac_honours_dqns_epsilon_schedule():
     model = NAC_CASE.model(
         exploration_initial_eps=1.0, exploration_final_eps=0.0, exploration_fraction=0.5, gradient_steps=0
     )
-    model.q_net.advantage_net.biases[-1].data[0] = 100
+    model.policy.acting_net.advantage_net.biases[-1].data[0] = 100
     other = model.learn(400).replay_buffer.actions[:400].flatten() != -1
     assert other[:200].mean() == pytest.approx(1 / 3, abs=0.1)
     assert not other[200:].any()
@@ -159,7 +166,8 @@ def test_settings_given_to_load_take_effect(case, tmp_path):
     case.model(tau=0.3).save(tmp_path / "chosen")
     assert case.algorithm.load(tmp_path / "soft", target_update_interval=100).tau == 1
     assert case.algorithm.load(tmp_path / "chosen", target_update_interval=100).tau == 0.3
-    other, remedy = (NAC, "Use NAF") if case is NAF_CASE else (NAF, "Use NAC")
+    other = NAC if case is NAF_CASE else NAF
+    remedy = "another algorithm's policy" if isinstance(case.action_space, spaces.Box) else "Use NAC"
     with pytest.raises(ValueError, match=remedy):
         other.load(tmp_path / "soft")
 

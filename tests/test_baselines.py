@@ -215,7 +215,7 @@ def test_the_hard_methods_value_is_the_best_q(case):
 def test_epsilon_follows_its_schedule_in_training_and_is_final_in_predict():
     settings = {"exploration_final_eps": 0.3, "exploration_fraction": 0.5, "gradient_steps": 0, "buffer_size": 800}
     model = Case(QLearning, CHOICES).model(**settings)
-    set_q(model.q_net, 0.0, [1.0, 0.0, 0.0])
+    set_q(model.policy.acting_net, 0.0, [1.0, 0.0, 0.0])
     predicted = []
 
     def predict(callback):
@@ -233,7 +233,7 @@ def test_refusals(tmp_path):
             Case(DQfD, CHOICES).model(**{name: -1})
     with pytest.raises(ValueError, match="no entropy bonus"):
         Case(BC, CHOICES).model(ent_coef=0.1)
-    with pytest.raises(ValueError, match="Use NAF"):
+    with pytest.raises(ValueError, match="Use NAF or NAC"):
         PCL("MlpPolicy", "Pendulum-v1")
     for saver, loader in ((NAC, QLearning), (QLearning, NAC)):
         Case(saver, CHOICES).model().save(tmp_path / "model")

@@ -16,7 +16,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{p}.md" for p in ("naf", "nac", "training", "saving", "sb3", "baselines"))]
+    "page",
+    ["README.md", *(f"docs/{p}.md" for p in ("naf", "nac", "training", "saving", "sb3", "baselines", "from_a_log"))],
 )
 def test_snippets(page):
     snippets, namespace = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S), {}

@@ -1,38 +1,54 @@
 """Files that a release wrote must open in every later one. Add a folder for each new format; never rewrite one."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from stable_baselines3 import SAC
 
-from sb3_naf import NAC, NAF
-from tests.toys import CASES, greedy, only
+from sb3_naf import NAC
+from sb3_naf.common.formats import MODEL_FORMAT
+from tests.toys import NAC_CASE, NAF_CASE, greedy
+from tests.write_released import RELEASED, STORED
 
-FOLDERS = sorted((Path(__file__).parent / "data" / "released").glob("format_*"))
+FIRST = RELEASED / "format_1"
+FILES = [(1, NAF_CASE), (1, NAC_CASE), *((n, case) for n in range(2, MODEL_FORMAT + 1) for case in STORED)]
 
 
-@only(NAF, NAC)
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_released_files_give_the_same_actions_and_train_on(case, folder):
-    name = case.algorithm.__name__
-    expected = np.load(folder / f"{name}_expected.npz")
-    model = case.algorithm.load(folder / f"{name}.zip", case.env())
-    for policy in (model.policy, type(model.policy).load(folder / f"{name}_policy.pt")):
-        np.testing.assert_allclose(greedy(policy, expected["observations"]), expected["actions"], atol=1e-3)
-        np.testing.assert_allclose(policy.value(expected["observations"]), expected["values"], atol=1e-4)
+@pytest.mark.parametrize(("number", "case"), FILES, ids=str)
+def test_released_files_give_the_same_actions_and_values_and_train_on(number, case, tmp_path):
+    folder = RELEASED / f"format_{number}"
+    expected = dict(np.load(folder / f"{case}_expected.npz"))
+    if number == 1:
+        # Its folder has no Q-values. These come from the code that wrote it.
+        expected |= np.load(RELEASED / "q_values_of_format_1" / f"{case}.npz")
+    obs = expected["observations"]
+    model = case.algorithm.load(folder / f"{case}.zip", case.env())
+    model.save(tmp_path / "again")
+    alone = type(model.policy).load(folder / f"{case}_policy.pt")
+    for policy in (model.policy, alone, case.algorithm.load(tmp_path / "again").policy):
+        np.testing.assert_allclose(greedy(policy, obs), expected["actions"], atol=1e-3)
+        np.testing.assert_allclose(policy.value(obs), expected["values"], atol=1e-4)
+        np.testing.assert_allclose(policy.q_value(obs, expected["other_actions"]), expected["q_values"], atol=1e-4)
 
-    model.load_replay_buffer(folder / f"{name}_buffer.pkl")
+    model.load_replay_buffer(folder / f"{case}_buffer.pkl")
     np.testing.assert_array_equal(model.demonstrations.rewards, expected["demonstrated_rewards"])
     np.testing.assert_array_equal(model.replay_buffer.rewards[:25, 0], expected["online_rewards"])
+    if model.prioritized_replay:
+        np.testing.assert_array_equal(model.replay_buffer.priorities.errors, expected["priorities"])
     assert model.learn(5, reset_num_timesteps=False)._n_updates == expected["n_updates"] + 5
     model.prioritized_replay = True
     assert np.ptp(model.learn(5, reset_num_timesteps=False).replay_buffer.priorities.errors) > 0
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_a_released_sac_with_our_buffer_trains_on(folder):
-    model = SAC.load(folder / "SAC.zip", CASES[0].env())
-    model.load_replay_buffer(folder / "NAF_buffer.pkl")
+def test_a_model_of_format_1_keeps_its_settings():
+    model = NAC.load(FIRST / "NAC.zip")
+    assert (model.n_steps, model.tau, model.demo_fraction, model.importance_clip) == (3, 0.01, 0.5, None)
+    assert (model.format, model.max_deviation, model.policy.act_with_target) == (MODEL_FORMAT, None, False)
+    with pytest.raises(ValueError, match="importance_clip needs a network"):
+        NAC.load(FIRST / "NAC.zip", importance_clip=1.0)
+
+
+def test_a_released_sac_with_our_buffer_trains_on():
+    model = SAC.load(FIRST / "SAC.zip", NAF_CASE.env())
+    model.load_replay_buffer(FIRST / "NAF_buffer.pkl")
     before = model._n_updates
     assert model.learn(5, reset_num_timesteps=False)._n_updates == before + 5

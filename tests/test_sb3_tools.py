@@ -209,7 +209,7 @@ def test_a_custom_extractor_gets_raw_observations_and_the_right_mode(case):
     assert th.equal(norm.running_mean, target_norm.running_mean)
     obs = observations(model.observation_space)
     np.testing.assert_array_equal(model.policy.value(obs), model.policy.value(obs))
-    np.testing.assert_array_equal(model.q_net.features_extractor.last_input.cpu(), obs)
+    np.testing.assert_array_equal(model.policy.acting_net.features_extractor.last_input.cpu(), obs)
 
 
 def test_a_custom_optimiser_and_gradient_clipping(case):

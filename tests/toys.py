@@ -1,4 +1,4 @@
-"""Small environments with known answers, and one test case per algorithm."""
+"""Small environments with known answers, and a test case for each algorithm and head."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -60,6 +60,10 @@ class Case:
     algorithm: type
     action_space: spaces.Space
 
+    def __str__(self):
+        on_a_box = self.algorithm is NAC and isinstance(self.action_space, spaces.Box)
+        return self.algorithm.__name__ + "_Box" * on_a_box
+
     def env(self, observation_space=VECTOR):
         return TimeLimit(Noise(*map(deepcopy, (observation_space, self.action_space))), 10)
 
@@ -74,13 +78,15 @@ class Case:
 
 CHOICES = spaces.Discrete(3, start=-1)
 NAF_CASE, NAC_CASE = Case(NAF, spaces.Box(np.float32([0, -100]), np.float32([5, -20]))), Case(NAC, CHOICES)
-CASES = [NAF_CASE, NAC_CASE, *(Case(algorithm, CHOICES) for algorithm in (QLearning, SoftQLearning, DQfD, PCL, BC))]
+NAC_BOX_CASE = Case(NAC, NAF_CASE.action_space)
+BASELINE_CASES = [Case(algorithm, CHOICES) for algorithm in (QLearning, SoftQLearning, DQfD, PCL, BC)]
+CASES = [NAF_CASE, NAC_CASE, NAC_BOX_CASE, *BASELINE_CASES]
 
 
 def only(*algorithms):
     """Narrows the ``case`` fixture, for a slow test on which the other algorithms would take the same path."""
     cases = [case for case in CASES if case.algorithm in algorithms]
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.algorithm.__name__)
+    return pytest.mark.parametrize("case", cases, ids=str)
 
 
 class Each(BaseCallback):

@@ -26,7 +26,9 @@ def error_of(capsys, *words):
     return capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("algo", "env"), [("NAF", "Pendulum-v1"), ("NAC", "CartPole-v1"), ("SAC", "Pendulum-v1")])
+@pytest.mark.parametrize(
+    ("algo", "env"), [("NAF", "Pendulum-v1"), ("NAC", "CartPole-v1"), ("NAC", "Pendulum-v1"), ("SAC", "Pendulum-v1")]
+)
 def test_record_a_model(tmp_path, algo, env):
     model = (SAC if algo == "SAC" else getattr(sb3_naf, algo))("MlpPolicy", env, buffer_size=10, seed=0)
     model.save(tmp_path / "model")

@@ -25,13 +25,14 @@ def trials():
     return found
 
 
-@pytest.mark.parametrize(("algo", "env"), [("naf", "ZooLine-v0"), ("nac", "CartPole-v1")])
+@pytest.mark.parametrize(("algo", "env"), [("naf", "ZooLine-v0"), ("nac", "CartPole-v1"), ("nac", "ZooLine-v0")])
 def test_search_then_train_with_trial_zero(algo, env, train, load):
     Path("mine.yml").write_text("default: {learning_starts: 10, n_timesteps: 20}")
     assert train(f"-c mine.yml {SEARCH}", algo, env) is None
     first, second = trials()
     assert first.params != second.params
-    assert first.params.keys() == search.SPACES[algo].keys() - {"offline_steps", "demo_fraction"}
+    idle = {"offline_steps", "demo_fraction", "kl_coef"} | ({"exploration_final_eps"} if "Line" in env else set())
+    assert first.params.keys() == search.SPACES[algo].keys() - idle
     model = load(train(f"-c mine.yml {STUDY} --trial-id 0", algo, env))
     assert (model.tau, model.gamma) == (first.params["tau"], 1 - first.params["one_minus_gamma"])
     assert model.policy.net_arch == [first.params["layer_width"]] * 2
@@ -58,8 +59,9 @@ def test_search_with_demonstrations(budget, train, record):
 
 
 def test_the_offline_phase_is_searched_only_with_demonstrations():
-    assert "offline_steps" in search.fixed_parameters({}, [], offline_only=False)
-    assert "offline_steps" not in search.fixed_parameters({"demonstrations": "demos"}, [], offline_only=False)
+    for name in ("offline_steps", "kl_coef"):
+        assert name in search.fixed_parameters({}, [], offline_only=False)
+        assert name not in search.fixed_parameters({"demonstrations": "demos"}, [], offline_only=False)
 
 
 @pytest.mark.parametrize(("algo", "more"), [("naf", "--env-kwargs continuous:True"), ("nac", "")])

@@ -35,6 +35,7 @@ def test_shipped_settings_reach_the_model(algo, env, settings, train, load):
     ("algo", "env", "policy"),
     [
         ("naf", "ZooLine-v0", "MlpPolicy"),
+        ("nac", "ZooLine-v0", "MlpPolicy"),
         ("nac", "ZooBits-v0", "MultiInputPolicy"),
         ("nac", "ZooImages-v0", "CnnPolicy"),
         ("nac", "ZooGame-v0", "CnnPolicy"),
@@ -60,6 +61,16 @@ def test_a_baseline_trains_resumes_plays_and_records(algo, train, load, enjoy):
     assert "CartPole-v1.zip" in enjoy(algo=algo, env="CartPole-v1")
     main(f"record played --env CartPole-v1 -n 1 --algo {algo} --model {first}/CartPole-v1.zip".split())
     assert load_demonstrations("played", "CartPole-v1").n_episodes == 1
+
+
+def test_nac_on_a_box_trains_with_a_cap_resumes_and_records(train, load, record):
+    record("demos")
+    settings = "-params demonstrations:demos offline_steps:4 learning_starts:5 max_deviation:0.1"
+    first = train(f"-n 10 --save-replay-buffer {settings}", "nac")
+    model = load(train(f"-n 10 -i {first}/ZooLine-v0.zip", "nac"))
+    assert (model._n_updates, model.max_deviation) == (4 + 5 + 5, 0.1)
+    main(f"record played --env ZooLine-v0 -n 1 --algo nac --stochastic --model {first}/ZooLine-v0.zip".split())
+    assert load(first).assess("played").max_action_distance == pytest.approx([0.1], abs=1e-5)
 
 
 def test_the_same_seed_gives_the_same_model(train, load):

@@ -1,0 +1,60 @@
+"""Acting with the target network, which is a running average of the trained one."""
+
+import numpy as np
+import pytest
+import torch as th
+
+from sb3_naf import NAC, NAF
+from sb3_naf.baselines import QLearning
+from tests.toys import VECTOR, greedy, observations, only
+
+OBS = observations(VECTOR)
+
+
+def trained(case, **settings):
+    return case.model(demonstrations=case.demos(), learning_rate=3e-2, **settings).learn(0)
+
+
+def assert_acts_with(policy, name):
+    """It gives that network's actions and values, and the other network's differ."""
+    for candidate in ("q_net", "q_net_target"):
+        network = getattr(policy, candidate)
+        with th.no_grad():
+            head = network(th.as_tensor(OBS, device=policy.device))
+            best = head.best_action() + getattr(network, "first_choices", 0)
+            values = th.cat([head.value, head.q_value(head.best_action())], 1) * network.reward_scale
+        actions = policy.to_env(best.cpu().numpy())
+        given = np.column_stack([policy.value(OBS), policy.q_value(OBS, actions)])
+        assert np.allclose(greedy(policy, OBS), actions, atol=1e-4) == (candidate == name)
+        assert np.allclose(given, values.cpu(), atol=1e-4) == (candidate == name)
+
+
+def test_all_but_naf_act_with_the_average_and_files_remember_it(case, tmp_path):
+    model = trained(case)
+    model.save(tmp_path / "model")
+    model.policy.save(tmp_path / "policy")
+    loaded = case.algorithm.load(tmp_path / "model").policy, type(model.policy).load(tmp_path / "policy")
+    for policy in (model.policy, *loaded):
+        assert_acts_with(policy, "q_net" if case.algorithm is NAF else "q_net_target")
+
+
+@only(NAC, QLearning)
+def test_a_target_that_is_a_stale_copy_does_not_act(case, tmp_path):
+    assert_acts_with(trained(case, target_update_interval=50).policy, "q_net")
+    trained(case).save(tmp_path / "model")
+    assert_acts_with(case.algorithm.load(tmp_path / "model", target_update_interval=50).policy, "q_net")
+
+
+@only(NAF, NAC)
+@pytest.mark.parametrize("choice", [False, True])
+def test_policy_kwargs_overrule_the_algorithm(case, choice):
+    policy = trained(case, policy_kwargs={"act_with_target": choice}).policy
+    assert_acts_with(policy, "q_net_target" if choice else "q_net")
+
+
+@only(NAC)
+def test_the_export_is_of_the_average(case):
+    policy = trained(case).policy.cpu()
+    assert_acts_with(policy, "q_net_target")
+    exported = th.export.export(policy, (th.as_tensor(OBS),)).module()(th.as_tensor(OBS))
+    np.testing.assert_allclose(exported.detach(), greedy(policy, OBS), atol=1e-4)
