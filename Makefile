@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PINS = requirements/pins.txt
 export OMP_NUM_THREADS = 1
 
-.PHONY: demo test lint test-oldest test-install benchmarks speed
+.PHONY: demo test lint test-oldest test-install benchmarks study from-logs speed
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,12 @@ test-install:
 
 benchmarks: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.learning
+
+study: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.study tuning toy agent drivers corrupted classic sizes variants pixels
+
+from-logs: $(VENV)/.dev .venv-d3rlpy/.ready
+	$(BIN)/python -m benchmarks.from_logs
 
 speed: $(VENV)/.dev .venv-sbx/.ready
 	$(BIN)/python -m benchmarks.speed --sbx-python .venv-sbx/bin/python
@@ -58,4 +64,9 @@ $(VENV)/.dev: setup.cfg $(PINS) | $(BIN)/python
 .venv-sbx/.ready: $(PINS)
 	$(PYTHON) -m venv .venv-sbx
 	.venv-sbx/bin/pip install -q $$(grep ^torch== $(PINS)) sbx-rl
+	touch $@
+
+.venv-d3rlpy/.ready: $(PINS)
+	$(PYTHON) -m venv .venv-d3rlpy
+	.venv-d3rlpy/bin/pip install -q $$(grep ^torch== $(PINS)) d3rlpy==2.8.1 box2d pygame-ce
 	touch $@

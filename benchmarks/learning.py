@@ -19,21 +19,16 @@ from sb3_naf import NAC, NAF, record_demonstrations
 # The algorithm, its scripted demonstrator, and the episodes that make about 5,000 transitions.
 TASKS = {
     "Pendulum-v1": (NAF, controllers.pendulum, 25),
-    "LunarLanderContinuous-v3": (NAF, partial(controllers.lunar_lander, continuous=True), 25),
     "CartPole-v1": (NAC, controllers.cartpole, 10),
     "Acrobot-v1": (NAC, controllers.acrobot, 60),
-    "MountainCar-v0": (NAC, controllers.mountain_car, 42),
 }
+NAC_STEPS = [0, 1000, 5000, 20_000]
+LOG_STEPS = [0, 250, 500, 1000]
 UNITS = {
     "rewards x 1e4": {"reward_gain": 1e4},
     "rewards x 1e-3": {"reward_gain": 1e-3},
     "observations": {"odd_observations": True},
     "actions": {"odd_actions": True},
-}
-NAC_VARIANTS = {
-    "default": {},
-    "importance weights": {"importance_clip": 2.0},
-    "paper": {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "n_steps": 1},
 }
 
 
@@ -63,9 +58,10 @@ class OtherUnits(gym.Wrapper):
         return self.show(obs), reward * self.reward_gain, *rest
 
 
-def run(env_id, seed, steps, random_fraction=None, units=None, settings=None):
+def run(env_id, seed, steps, random_fraction=None, units=None, algorithm=None):
     """Returns after each number of ``steps``, in the task's own units; with demonstrations if a fraction is given."""
-    algorithm, controller, n_episodes = TASKS[env_id]
+    usual, controller, n_episodes = TASKS[env_id]
+    algorithm = algorithm or usual
     result, demos = {}, None
 
     def make_env():
@@ -82,7 +78,7 @@ def run(env_id, seed, steps, random_fraction=None, units=None, settings=None):
         )
         result["demonstrator"] = demos.episode_returns.mean() / env.reward_gain
         result["transitions"] = len(demos)
-    model = algorithm("MlpPolicy", env, demonstrations=demos, seed=seed, device="cpu", **settings or {})
+    model = algorithm("MlpPolicy", env, demonstrations=demos, seed=seed, device="cpu", compile=algorithm is NAC)
     for step in steps:
         model.learn(step - model.num_timesteps, reset_num_timesteps=False)
         result[f"{step} steps"] = evaluate(model, make_env) / env.reward_gain
@@ -95,7 +91,11 @@ def experiments():
     return {
         "pendulum": {"NAF": (20, partial(pendulum, steps=[2000, 5000]), {"5000 steps": -200})},
         "nac_demonstrations": {
-            task: (5, partial(run, task, steps=[0, 20_000], random_fraction=0), {"0 steps": goal, "20000 steps": goal})
+            task: (
+                5,
+                partial(run, task, steps=NAC_STEPS, random_fraction=0),
+                {f"{step} steps": goal for step in NAC_STEPS},
+            )
             for task, goal in [("CartPole-v1", 450), ("Acrobot-v1", -100)]
         },
         "units": {
@@ -107,19 +107,13 @@ def experiments():
             for name, units in UNITS.items()
             if name != "actions"
         },
-        "nac_variants": {
-            f"{task}, {share:.0%} random, {name}": (
-                3,
-                partial(run, task, steps=[0], random_fraction=share, settings=settings),
-                {},
+        "clean_log": {
+            kind.__name__: (
+                5,
+                partial(pendulum, steps=LOG_STEPS, random_fraction=0, algorithm=kind),
+                {f"{step} steps": -200 for step in LOG_STEPS},
             )
-            for task, share in [("Acrobot-v1", 0), ("Acrobot-v1", 0.5), ("MountainCar-v0", 0.3)]
-            for name, settings in NAC_VARIANTS.items()
-        },
-        "naf_demonstrations": {
-            f"{task}, {share:.0%} random": (3, partial(run, task, steps=[0, 1000, 4000], random_fraction=share), {})
-            for task in ("Pendulum-v1", "LunarLanderContinuous-v3")
-            for share in (0, 0.5)
+            for kind in (NAF, NAC)
         },
     }
 

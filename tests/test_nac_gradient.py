@@ -10,7 +10,7 @@ from sb3_naf import NAC
 from sb3_naf.common.heads import COVARIANCE_WEIGHT
 from sb3_naf.common.losses import CLONING_ROUNDING
 from sb3_naf.common.update import Batch
-from sb3_naf.nac.objective import COVERAGE, MEDIAN_PULL
+from sb3_naf.nac.objective import COVERAGE, COVERAGE_HORIZON, MEDIAN_PULL
 from tests.toys import VECTOR, Bandit, Noise
 
 PAPER = {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "importance_clip": None}
@@ -95,10 +95,12 @@ def test_the_default_gradient_on_a_table(clip):
         weights, cost = ratio.clamp(max=1), 0.2 * v.detach().square().mean().sqrt() * ratio.log()
         expectile = th.where(shown, 0.5, 0.8)
     assert (advantage > cost)[shown].any() and (advantage < cost)[shown].any()
-    push = th.where(shown, (advantage - cost).clamp(min=0), advantage - ALPHA * (pi.log() + entropy))
+    own = advantage - ALPHA * (pi.log() + entropy) - (0 if clip is None else cost)
+    push = th.where(shown, (advantage - cost).clamp(min=0), own)
     # Q - V is alpha log pi.
     coverage = ~shown * (table(model.q_net, batch.observations) - v).mean(1, keepdim=True)
-    policy_term = -weights * push * (q - v) - COVERAGE * ALPHA * coverage
+    fading = min(1, COVERAGE_HORIZON / v.detach().square().mean().sqrt())
+    policy_term = -weights * push * (q - v) - COVERAGE * fading * ALPHA * coverage
     value_term = weights * th.where(advantage > 0, expectile, 1 - expectile) * (batch.rewards - v) ** 2
     expected = gradient(model, (3 * policy_term + value_term).mean())
     th.testing.assert_close(nac_gradient(model, batch), expected, atol=1e-3, rtol=1e-4)
@@ -148,7 +150,7 @@ def test_the_default_gradient_on_a_box():
     with th.no_grad():
         log_ratio, advantage = pi.log_prob(actions) - b.log_prob(actions), target - v
         weights, beta = log_ratio.exp().clamp(max=1), 0.2 * v.square().mean().sqrt()
-        push = advantage - th.where(shown, beta * log_ratio, ALPHA * (pi.log_prob(actions) + pi.entropy()))
+        push = advantage - beta * log_ratio - ~shown * ALPHA * (pi.log_prob(actions) + pi.entropy())
         towards_the_log = ((actions - pi.mean) / CLONING_ROUNDING).clamp(-1, 1)
     assert log_ratio.min() < 0 < log_ratio.max()
     for rows in (shown, ~shown):

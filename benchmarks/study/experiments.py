@@ -5,7 +5,7 @@ from dataclasses import replace
 from benchmarks.study.data import DRIVING, PIXELS, TOY, Dataset
 from benchmarks.study.runs import METHODS, Run
 
-OFFLINE, ONLINE = (1000, 3000, 5000), (1000, 2500, 5000, 7500, 10_000)
+OFFLINE, ONLINE = (1000, 3000, 5000), (500, 1000, 2500, 5000)
 THREE = ("NAC", "DQfD", "BC")
 CLASSIC = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3")
 LEVELS = (0.3, 0.5, 0.8)
@@ -25,11 +25,27 @@ GRID = {
     "SoftQLearning": ((1, 3), "ent_coef", ("auto", 0.2)),
     "PCL": ((2, 5), "ent_coef", ("auto", 0.2)),
 }
+# The winners of that grid, where they are not the defaults. They serve on the driving state, which they were chosen on.
+TUNED = {
+    "QLearning": {"n_steps": 1, "exploration_final_eps": 0.01},
+    "SoftQLearning": {"n_steps": 1, "ent_coef": 0.2},
+    "PCL": {"n_steps": 2, "ent_coef": 0.2},
+}
 
 
 def _compare(datasets, methods, n_seeds, offline=OFFLINE, online=(), **more):
     return [
-        Run(condition, method, method, data, seed, offline, online, **more)
+        Run(
+            condition,
+            method,
+            method,
+            data,
+            seed,
+            offline,
+            online,
+            TUNED.get(method, {}) if data.env_id == DRIVING else {},
+            **more,
+        )
         for seed in range(n_seeds)
         for condition, data in datasets.items()
         for method in methods
@@ -60,7 +76,7 @@ def toy():
 
 
 def agent():
-    return _compare(_named(DRIVING, 0, 150_000), METHODS, 5, online=ONLINE)
+    return _compare(_named(DRIVING, 0, 150_000), METHODS, 5, online=(*ONLINE, 7500))
 
 
 def drivers():
@@ -90,7 +106,7 @@ def variants():
 
 
 def pixels():
-    return _compare(_named(PIXELS, 0, 30_000) | _named(PIXELS, 0.3, 30_000), THREE, 3, online=(1000, 2500))
+    return _compare(_named(PIXELS, 0, 30_000) | _named(PIXELS, 0.3, 30_000), THREE, 3, online=(500, 1000))
 
 
 EXPERIMENTS = {f.__name__: f for f in (tuning, toy, agent, drivers, corrupted, classic, sizes, variants, pixels)}

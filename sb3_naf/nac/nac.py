@@ -43,7 +43,7 @@ class NAC(TemperatureMixin, EpsilonMixin, QAlgorithm):
     def __init__(
         self,
         policy: str | type[NACPolicy],
-        env: GymEnv | str,
+        env: GymEnv | str | None,
         *args: Any,
         importance_clip: float | None = 1.0,
         kl_coef: float = 0.01,

@@ -9,6 +9,8 @@ SoftHead = GaussianHead | SoftmaxHead
 
 # The weight of the term that keeps every discrete action in play online, in units of alpha.
 COVERAGE = 2.0
+# That term costs return at every step, so it falls once values add up more than this many rewards.
+COVERAGE_HORIZON = 4.0
 # The weight of the pull of mu towards the median logged action, in units of beta.
 MEDIAN_PULL = 0.3
 
@@ -43,21 +45,25 @@ def one_sided_losses(
     """
     The same two terms, with V_hat - V = A and in place of Q_hat - Q::
 
-        demonstrations:  max(A - beta log(pi / b), 0)        own steps:  A - alpha (log pi(a|s) + H)
+        demonstrations:  max(A - beta log(pi / b), 0)
+        own steps:       A - beta log(pi / b) - alpha (log pi(a|s) + H)
 
-    :param log_ratio: log(pi / b), or None without b: then alpha log pi(a|s) stands for beta log(pi / b)
+    :param log_ratio: log(pi / b), or None without b: then demonstrations get the paper's Q_hat - Q, one-sided
     :param kl_coef: beta, as a share of V's root mean square
     """
     alpha, own = head.temperature, 1 - demonstrated
     score, log_prob = head.score(actions), head.log_prob(actions)
     with th.no_grad():
-        beta = head.value.square().mean().sqrt_().mul_(kl_coef)
-        cost = alpha * log_prob if log_ratio is None else beta * log_ratio
-        own_error = advantage.addcmul(alpha, log_prob + head.entropy(), value=-1)
+        value_size = head.value.square().mean().sqrt_()
+        beta = value_size * kl_coef
+        error = advantage if log_ratio is None else advantage.addcmul(beta, log_ratio, value=-1)
+        own_error = error.addcmul(alpha, log_prob + head.entropy(), value=-1)
+        if log_ratio is None:
+            error = error.addcmul(alpha, log_prob, value=-1)
         if isinstance(head, GaussianHead):
             # Pushing an action down throws mu to its far side, where nothing has been tried.
             own_error.relu_()
-        policy_error = own_error.lerp_((advantage - cost).relu_(), demonstrated)
+        policy_error = own_error.lerp_(error.relu(), demonstrated)
         # The weights already discount a demonstrator's mistakes, and more optimism would chase noise.
         optimism = expectile if log_ratio is None else own.mul(expectile - 0.5).add_(0.5)
     policy_loss, value_loss = losses.nac_losses(head.value, score, policy_error, advantage, optimism, weights)
@@ -66,4 +72,5 @@ def one_sided_losses(
         pull = (demonstrated * losses.median_cloning(head.mean, actions)).mean()
         return policy_loss.addcmul(beta, pull, value=MEDIAN_PULL), value_loss
     # A log barrier: each action is tried in inverse proportion to what it is thought to lose.
-    return policy_loss.addcmul(alpha, (own * head.mean_log_prob()).mean(), value=-COVERAGE), value_loss
+    coverage = alpha * (COVERAGE_HORIZON / value_size).clamp_(max=1)
+    return policy_loss.addcmul(coverage, (own * head.mean_log_prob()).mean(), value=-COVERAGE), value_loss

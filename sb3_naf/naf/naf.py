@@ -50,7 +50,7 @@ class NAF(QAlgorithm):
     def __init__(
         self,
         policy: str | type[NAFPolicy],
-        env: GymEnv | str,
+        env: GymEnv | str | None,
         *args: Any,
         exploration_std: float | None = None,
         exploration_correlation: float = 0.6,
