@@ -28,7 +28,7 @@ def main(argv=None):
         for method in (method for method in args.methods if seed < SEEDS[method]):
             for log in logs:
                 jobs[f"{log}, {method}, seed {seed}"] = partial(
-                    runs.run, log, method, seed, *budget, args.d3rlpy_python
+                    runs.run, log, method, seed, *budget, args.d3rlpy_python, not args.quick
                 )
     report(run_jobs(folder / "from_logs.json", jobs, args.workers), list(SEEDS), folder / "from_logs.png")
 

@@ -44,10 +44,10 @@ def random_return(log, n_episodes):
     return {"returns": [episodes.episode_returns.mean().round(1)]}
 
 
-def run(log, method, seed, offline, online, n_episodes, d3rlpy_python):
+def run(log, method, seed, offline, online, n_episodes, d3rlpy_python, compiled):
     env_id, demos = LOGS[log][0], record(log, seed)
     settings = {"method": method, "env_id": env_id, "seed": seed, "offline": offline, "online": online}
-    train = partial(_d3rlpy, d3rlpy_python) if method in D3RLPY else _sb3
+    train = partial(_d3rlpy, d3rlpy_python) if method in D3RLPY else partial(_sb3, compiled=compiled)
     result = train(demos, n_episodes=n_episodes, **settings)
     return {
         **settings,
@@ -58,10 +58,11 @@ def run(log, method, seed, offline, online, n_episodes, d3rlpy_python):
     }
 
 
-def _sb3(demos, method, env_id, seed, offline, online, n_episodes):
+def _sb3(demos, method, env_id, seed, offline, online, n_episodes, compiled):
     timeline = Timeline(env_id, n_episodes)
     if method in OURS:
-        model = OURS[method]("MlpPolicy", env_id, demonstrations=demos, offline_steps=offline, seed=seed).learn(0)
+        settings = {"offline_steps": offline, "seed": seed, "compile": compiled}
+        model = OURS[method]("MlpPolicy", env_id, demonstrations=demos, **settings).learn(0)
     else:
         model = SAC(
             "MlpPolicy",
@@ -80,7 +81,11 @@ def _sb3(demos, method, env_id, seed, offline, online, n_episodes):
     for step in online:
         timeline.mark(model.learn(step - model.num_timesteps, reset_num_timesteps=False))
     while_learning = [episode["r"] for episode in model.ep_info_buffer]
-    return {**timeline.result, "return while learning": np.mean(while_learning).round(1) if while_learning else None}
+    return {
+        **timeline.result,
+        "compiled": compiled and method in OURS,
+        "return while learning": np.mean(while_learning).round(1) if while_learning else None,
+    }
 
 
 def _d3rlpy(python, demos, **settings):

@@ -117,14 +117,16 @@ class GaussianHead(QuadraticHead):
     def log_prob(self, actions: th.Tensor) -> th.Tensor:
         return self._log_density(actions - self.mean)
 
-    def score(self, actions: th.Tensor) -> th.Tensor:
+    def score(self, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """
-        What to raise in place of log pi(a|s). Its gradient in mu is the natural one, a - mu: the plain one is
-        weighted by the precision, and so gives up on the states that are hard to fit.
+        What to raise in place of log pi(a|s), and that itself without a gradient. In mu, the score's gradient is the
+        natural one, a - mu: the plain one is weighted by the precision, and so gives up on states that are hard to fit.
         """
         offset = actions - self.mean
-        spread = self._log_density(offset.detach())
-        return (offset * offset).sum(1, keepdim=True).mul(-0.5).add(spread, alpha=COVARIANCE_WEIGHT)
+        log_prob = self._log_density(offset.detach())
+        return (offset * offset).sum(1, keepdim=True).mul(-0.5).add(
+            log_prob, alpha=COVARIANCE_WEIGHT
+        ), log_prob.detach()
 
     def entropy(self) -> th.Tensor:
         return 0.5 * math.log(2 * math.pi * math.e) * self.mean.shape[1] - self.log_diagonal.sum(1, keepdim=True)
@@ -177,9 +179,10 @@ class SoftmaxHead:
         chosen = [factor.gather(1, actions[:, i : i + 1]) for i, factor in enumerate(self.log_probs())]
         return _side_by_side(chosen).sum(1, keepdim=True)
 
-    def score(self, actions: th.Tensor) -> th.Tensor:
-        """What to raise to make the actions likelier."""
-        return self.log_prob(actions)
+    def score(self, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """What to raise to make the actions likelier, and log pi(a|s) without a gradient."""
+        log_prob = self.log_prob(actions)
+        return log_prob, log_prob.detach()
 
     def mean_log_prob(self) -> th.Tensor:
         """The mean of log pi(a|s) over all actions."""

@@ -10,7 +10,7 @@ from sb3_naf.common.algorithm import QAlgorithm
 from sb3_naf.common.heads import GaussianHead
 from sb3_naf.common.mixins import EpsilonMixin, TemperatureMixin
 from sb3_naf.common.update import LossTerms
-from sb3_naf.nac.objective import SoftHead, one_sided_losses, paper_losses
+from sb3_naf.nac.objective import Rows, SoftHead, one_sided_losses, paper_losses
 from sb3_naf.nac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NACPolicy
 
 
@@ -79,19 +79,16 @@ class NAC(TemperatureMixin, EpsilonMixin, QAlgorithm):
             self.policy.exploration_std.fill_(self.action_noise is None)
 
     def _loss(self, head: SoftHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
-        terms, advantage = {}, target - head.value.detach()
-        log_ratio = None
-        weights: th.Tensor | float = 1.0
+        terms, rows = {}, Rows(actions, demonstrated, target - head.value.detach(), *head.score(actions))
         if self.importance_clip is not None and head.behaviour is not None:
-            terms["behaviour_loss"] = -head.behaviour.score(actions).mean()
-            log_ratio = head.log_prob(actions).detach() - head.behaviour.log_prob(actions).detach()
-            weights = log_ratio.exp().clamp_(max=self.importance_clip)
+            cloning_score, cloned_log_prob = head.behaviour.score(actions)
+            terms["behaviour_loss"] = -cloning_score.mean()
+            log_ratio = rows.log_prob - cloned_log_prob
+            rows = rows._replace(log_ratio=log_ratio, weights=log_ratio.exp().clamp_(max=self.importance_clip))
         if self.one_sided:
-            policy_loss, terms["value_loss"] = one_sided_losses(
-                head, actions, advantage, demonstrated, log_ratio, weights, self.expectile, self.kl_coef
-            )
+            policy_loss, terms["value_loss"] = one_sided_losses(head, rows, self.expectile, self.kl_coef)
         else:
-            policy_loss, terms["value_loss"] = paper_losses(head, actions, advantage, weights, self.expectile)
+            policy_loss, terms["value_loss"] = paper_losses(head, rows, self.expectile)
         terms["policy_loss"] = policy_loss * (self.policy_coef * head.temperature)
         if isinstance(head, GaussianHead):
             terms["box_penalty"] = losses.box_penalty(head.mean)

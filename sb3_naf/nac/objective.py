@@ -1,5 +1,7 @@
 """NAC's objective, the paper's and ours, as pure functions of a head. docs/nac.md gives the reason for each change."""
 
+from typing import NamedTuple
+
 import torch as th
 
 from sb3_naf.common import losses
@@ -15,44 +17,50 @@ COVERAGE_HORIZON = 4.0
 MEDIAN_PULL = 0.3
 
 
-def paper_losses(
-    head: SoftHead, actions: th.Tensor, advantage: th.Tensor, weights: th.Tensor | float, expectile: float
-) -> tuple[th.Tensor, th.Tensor]:
+class Rows(NamedTuple):
     """
-    The policy term over alpha, and the value term, with A = r + gamma V'(s') - V(s)::
+    A batch as the objective reads it. Only ``score`` has a gradient.
+
+    :param advantage: A = r + gamma V'(s') - V(s)
+    :param log_ratio: log(pi / b), where the network estimates b
+    :param weights: Importance weights
+    """
+
+    actions: th.Tensor
+    demonstrated: th.Tensor
+    advantage: th.Tensor
+    score: th.Tensor
+    log_prob: th.Tensor
+    log_ratio: th.Tensor | None = None
+    weights: th.Tensor | float = 1.0
+
+
+def paper_losses(head: SoftHead, rows: Rows, expectile: float) -> tuple[th.Tensor, th.Tensor]:
+    """
+    The policy term over alpha, and the value term, with::
 
         Q_hat - Q = A - alpha log pi(a|s)        V_hat - V = A + alpha H
 
     H is the exact entropy. With -log pi(a|s) in its place, the sum would be soft Q-learning.
     """
-    log_prob = head.log_prob(actions)
     with th.no_grad():
-        policy_error = advantage - head.temperature * log_prob
-        value_error = advantage + head.temperature * head.entropy()
-    return losses.nac_losses(head.value, log_prob, policy_error, value_error, expectile, weights)
+        policy_error = rows.advantage - head.temperature * rows.log_prob
+        value_error = rows.advantage + head.temperature * head.entropy()
+    log_prob = head.log_prob(rows.actions)
+    return losses.nac_losses(head.value, log_prob, policy_error, value_error, expectile, rows.weights)
 
 
-def one_sided_losses(
-    head: SoftHead,
-    actions: th.Tensor,
-    advantage: th.Tensor,
-    demonstrated: th.Tensor,
-    log_ratio: th.Tensor | None,
-    weights: th.Tensor | float,
-    expectile: float,
-    kl_coef: float,
-) -> tuple[th.Tensor, th.Tensor]:
+def one_sided_losses(head: SoftHead, rows: Rows, expectile: float, kl_coef: float) -> tuple[th.Tensor, th.Tensor]:
     """
     The same two terms, with V_hat - V = A and in place of Q_hat - Q::
 
-        demonstrations:  max(A - beta log(pi / b), 0)
+        demonstrations:  max(A - beta log(pi / b), 0)        or without b:  max(A - alpha log pi(a|s), 0)
         own steps:       A - beta log(pi / b) - alpha (log pi(a|s) + H)
 
-    :param log_ratio: log(pi / b), or None without b: then demonstrations get the paper's Q_hat - Q, one-sided
     :param kl_coef: beta, as a share of V's root mean square
     """
+    actions, demonstrated, advantage, score, log_prob, log_ratio, weights = rows
     alpha, own = head.temperature, 1 - demonstrated
-    score, log_prob = head.score(actions), head.log_prob(actions)
     with th.no_grad():
         value_size = head.value.square().mean().sqrt_()
         beta = value_size * kl_coef
