@@ -104,6 +104,18 @@ def test_under_vec_normalize_the_units_are_the_environments(case, norm_reward):
     assert pickle.dumps((env.obs_rms, env.ret_rms)) == before
 
 
+@only(NAC)
+def test_the_units_are_those_of_training_whatever_the_environment_is_now(case, tmp_path):
+    env, demos = VecNormalize(DummyVecEnv([case.env])), with_a_termination(case.demos())
+    model = case.model(env, demonstrations=demos).learn(0)
+    model.save(tmp_path / "model")
+    expected = model.assess(demos).value_size
+    env.training = env.norm_reward = False
+    assert model.assess(demos).value_size == NAC.load(tmp_path / "model", env).assess(demos).value_size == expected
+    with pytest.raises(ValueError, match="trained under VecNormalize"):
+        NAC.load(tmp_path / "model", case.env()).assess(demos)
+
+
 def test_it_changes_nothing(case):
     env, demos = case.env(), case.demos()
     model = case.model(env, demonstrations=demos, policy_kwargs={"features_extractor_class": Extractor}).pretrain(3)

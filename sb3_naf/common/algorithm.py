@@ -301,7 +301,14 @@ class QAlgorithm(ExploringAlgorithm):
         :param episodes: Anything that ``load_demonstrations`` reads. Hold them out with ``Demonstrations.split``.
         """
         self._check_normalizer()
-        return assess(self.policy, self._read(episodes), self.gamma, self._vec_normalize_env)
+        normalizer, unit = self._vec_normalize_env, 1.0
+        if self._n_updates and self._had_normalizer and normalizer is None:
+            raise ValueError("This model trained under VecNormalize. Assess it with that wrapper and its statistics.")
+        # Evaluation scripts turn norm_reward off, and the values stay in the units that they were learnt in.
+        learnt = self._had_normalized_rewards
+        if normalizer is not None and (normalizer.norm_reward if learnt is None else learnt):
+            unit = math.sqrt(normalizer.ret_rms.var + normalizer.epsilon)
+        return assess(self.policy, self._read(episodes), self.gamma, normalizer, unit)
 
     @abstractmethod
     def _loss(self, head: Any, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:

@@ -54,15 +54,22 @@ class Assessment:
         )
 
 
-def assess(policy: QPolicy, episodes: Demonstrations, gamma: float, normalizer: VecNormalize | None) -> Assessment:
-    """Assess ``policy`` on episodes in its spaces. ``normalizer`` is the one that it sees them through."""
+def assess(
+    policy: QPolicy, episodes: Demonstrations, gamma: float, normalizer: VecNormalize | None, reward_unit: float
+) -> Assessment:
+    """
+    Assess ``policy`` on episodes in its spaces.
+
+    :param normalizer: The one that it sees them through
+    :param reward_unit: What the rewards that it trained on had been divided by
+    """
     space = policy.action_space
     squares = np.zeros(3)
     total, most, n_different = np.zeros(space.shape or ()), np.zeros(space.shape or ()), 0
     training = policy.training
     policy.set_training_mode(False)
     try:
-        for rows, q_value, value, next_value, greedy in _evaluated(policy, episodes, gamma, normalizer):
+        for rows, q_value, value, next_value, greedy in _evaluated(policy, episodes, gamma, normalizer, reward_unit):
             rewards, logged = episodes.rewards[rows].astype(np.float64), episodes.actions[rows]
             error = q_value - rewards - gamma * np.where(episodes.terminated[rows], 0, next_value)
             squares += np.square([error, rewards, value]).sum(1)
@@ -79,13 +86,11 @@ def assess(policy: QPolicy, episodes: Demonstrations, gamma: float, normalizer: 
 
 
 def _evaluated(
-    policy: QPolicy, episodes: Demonstrations, gamma: float, normalizer: VecNormalize | None
+    policy: QPolicy, episodes: Demonstrations, gamma: float, normalizer: VecNormalize | None, reward_unit: float
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """For each slice of the transitions: their indices, Q(s, a), V(s), V(s') and the greedy actions."""
     network, store = policy.acting_net, DemonstrationStore(episodes)
-    unit = float(network.reward_scale)
-    if normalizer is not None and normalizer.norm_reward:
-        unit *= float(np.sqrt(normalizer.ret_rms.var + normalizer.epsilon))
+    unit = reward_unit * float(network.reward_scale)
     size = min(MOST_ROWS, max(1, MOST_NUMBERS // spaces.flatdim(policy.observation_space)))
     for start in range(0, len(episodes), size):
         rows = np.arange(start, min(start + size, len(episodes)))

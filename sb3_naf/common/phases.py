@@ -41,6 +41,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         # How the last training saw its data.
         self._had_normalizer = False
         self._had_no_env = False
+        self._had_normalized_rewards: bool | None = None
         self._unread_demonstrations: Any = None
         # While pretrain() runs, the values that its clock displaced.
         self._other_clock: dict[str, Any] = {}
@@ -125,6 +126,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
                 store.show_to(normalizer)
             self._new_to_normalizer = False
         self._had_normalizer, self._had_no_env = self._normalizes(), self.env is None
+        self._had_normalized_rewards = self._vec_normalize_env is not None and self._vec_normalize_env.norm_reward
 
     def learn(
         self: Self,
