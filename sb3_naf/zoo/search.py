@@ -56,6 +56,8 @@ def fixed_parameters(
             ["offline_steps", "demo_fraction", "margin", "margin_coef", "kl_coef"],
         ),
         (box_actions, ["exploration_final_eps"]),
+        # On importance-weighted demonstrations, NAC's V tracks the mean.
+        (offline_only and settings.get("one_sided", True) and settings.get("importance_clip", 1), ["expectile"]),
         ("replay_buffer_kwargs" in given, settings.get("replay_buffer_kwargs") or ()),
         (offline_only, ["demo_fraction", "exploration_std", "exploration_final_eps", "exploration_fraction", *_HER]),
     ]

@@ -64,6 +64,13 @@ def test_the_offline_phase_is_searched_only_with_demonstrations():
         assert name not in search.fixed_parameters({"demonstrations": "demos"}, [], offline_only=False)
 
 
+def test_the_expectile_is_searched_where_it_counts():
+    assert "expectile" in search.fixed_parameters({}, [], offline_only=True)
+    assert "expectile" not in search.fixed_parameters({}, [], offline_only=False)
+    for settings in ({"importance_clip": None}, {"one_sided": False}):
+        assert "expectile" not in search.fixed_parameters(settings, [], offline_only=True)
+
+
 @pytest.mark.parametrize(("algo", "more"), [("naf", "--env-kwargs continuous:True"), ("nac", "")])
 def test_search_with_her_then_train_resume_and_enjoy(algo, more, train, enjoy):
     settings = "{replay_buffer_class: HerReplayBuffer, replay_buffer_kwargs: 'dict(copy_info_dict=True)'"
