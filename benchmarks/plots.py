@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#8c6d31", "#555555")
+COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#8c6d31", "#555555", "#e6c200")
 
 
 def grouped(runs, key):

@@ -68,6 +68,6 @@ def test_normalised_scores_weigh_tasks_equally():
 
 
 def test_the_log_benchmark_writes_its_results_and_figure(tmp_path):
-    from_logs(["--quick", "--workers", "0", "--results", str(tmp_path), "--methods", "NAC", "SAC"])
+    from_logs(["--quick", "--workers", "0", "--results", str(tmp_path), "--methods", "NAC", "SAC", "Mean cloning"])
     runs = json.loads((tmp_path / "from_logs.json").read_text())["runs"]
     assert len(runs["Pendulum, 50% random, SAC, seed 0"]["returns"]) == 3 and (tmp_path / "from_logs.png").exists()

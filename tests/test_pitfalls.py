@@ -17,7 +17,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from benchmarks import controllers, learning
 from benchmarks.harness import evaluate
 from sb3_naf import NAC, NAF, record_demonstrations
-from tests.toys import CASES, VECTOR, Bandit, greedy, weights
+from sb3_naf.baselines import QLearning
+from tests.toys import CASES, NAC_CASE, NAF_CASE, VECTOR, Bandit, Case, greedy, weights
 
 DATA = Path(__file__).parent / "data" / "demonstrations"
 LOPSIDED = CASES[0].action_space
@@ -153,3 +154,16 @@ def test_bad_demonstrations_name_the_place_and_leave_the_model_as_it_was(case, f
         model.set_demonstrations(bad)
     assert model.demonstrations is before and model.pending_offline_steps == 0
     assert greedy(model.learn(10), VECTOR.sample()) in model.action_space
+
+
+def test_dropping_the_demonstrations_does_not_widen_nafs_noise():
+    model = NAF_CASE.model(demonstrations=NAF_CASE.demos()).learn(0)
+    narrow = model.policy.exploration_std.item()
+    model.set_demonstrations(None)
+    assert model.learn(1).policy.exploration_std.item() == narrow < NAF_CASE.model().policy.exploration_std.item()
+
+
+@pytest.mark.parametrize(("settings", "rate"), [({}, 0.05), ({"exploration_initial_eps": 1.0}, 1.0)])
+def test_pretrained_q_learning_starts_at_random_only_if_told_to(settings, rate):
+    case = Case(QLearning, NAC_CASE.action_space)
+    assert case.model(demonstrations=case.demos(), **settings).learn(1).exploration_rate == pytest.approx(rate)

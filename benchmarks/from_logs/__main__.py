@@ -9,7 +9,7 @@ from benchmarks.from_logs.report import report
 from benchmarks.from_logs.timeline import N_EPISODES, OFFLINE, ONLINE
 from benchmarks.harness import RESULTS, run_jobs
 
-SEEDS = {"NAC": 5, "NAF": 3, "SAC": 3, **dict.fromkeys(runs.D3RLPY, 3)}
+SEEDS = {"NAC": 5, "NAF": 5, **dict.fromkeys([*runs.CLONES, "SAC", *runs.D3RLPY], 3)}
 
 
 def main(argv=None):

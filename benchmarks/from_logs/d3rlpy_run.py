@@ -18,19 +18,18 @@ CONFIGS = {"IQL": algos.IQLConfig, "AWAC": algos.AWACConfig, "TD3+BC": algos.TD3
 
 
 def build(method, env, log):
-    """With our network sizes, batch, learning rate and standardised units. The rest is d3rlpy's default."""
+    """With NAC's network sizes, batch, learning rate, target update and standardised units. The rest is d3rlpy's default."""
     encoder = d3rlpy.models.VectorEncoderFactory([64, 64])
     shared = {
         "batch_size": 128,
         "observation_scaler": preprocessing.StandardObservationScaler(),
         "action_scaler": preprocessing.MinMaxActionScaler(env.action_space.low, env.action_space.high),
     }
-    if method == "Cloning":
-        return algos.BCConfig(encoder_factory=encoder, learning_rate=1e-3, **shared).create()
     parts = ("actor", "critic", "value") if method == "IQL" else ("actor", "critic")
     return CONFIGS[method](
         actor_learning_rate=1e-3,
         critic_learning_rate=1e-3,
+        tau=0.03,
         reward_scaler=preprocessing.MultiplyRewardScaler(float(np.mean(log["rewards"] ** 2) ** -0.5)),
         **{f"{part}_encoder_factory": encoder for part in parts},
         **shared,
@@ -48,18 +47,17 @@ def run(folder, method, env_id, seed, offline, online, n_episodes):
     quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
     algorithm.fit(logged, offline, offline, **quiet)
     timeline.mark(greedy)
-    if method != "Cloning":
-        own = dataset.create_fifo_replay_buffer(online[-1], env=env)
-        algorithm.fit_online(
-            env,
-            dataset.MixedReplayBuffer(own, logged, secondary_mix_ratio=0.5),
-            algos.NormalNoise() if method == "TD3+BC" else None,
-            n_steps=online[-1],
-            n_steps_per_epoch=online[-1],
-            update_start_step=100,
-            callback=lambda _, epoch, step: step in online and timeline.mark(greedy),
-            **quiet,
-        )
+    own = dataset.create_fifo_replay_buffer(online[-1], env=env)
+    algorithm.fit_online(
+        env,
+        dataset.MixedReplayBuffer(own, logged, secondary_mix_ratio=0.5),
+        algos.NormalNoise() if method == "TD3+BC" else None,
+        n_steps=online[-1],
+        n_steps_per_epoch=online[-1],
+        update_start_step=100,
+        callback=lambda _, epoch, step: step in online and timeline.mark(greedy),
+        **quiet,
+    )
     return {**timeline.result, "versions": {name: version(name) for name in ("d3rlpy", "gymnasium")}}
 
 

@@ -7,7 +7,7 @@ from benchmarks.plots import draw_curve, grouped, panels, save, spread, table
 
 def draw(logs, methods, path):
     figure, axes = panels((len(logs) + 1) // 2, min(2, len(logs)))
-    for axis, (log, runs) in zip(axes.flat, logs.items(), strict=True):
+    for axis, (log, runs) in zip(axes.flat, logs.items(), strict=False):
         for method, seeds in grouped(runs, "method").items():
             steps = [0, *seeds[0]["online"]][: len(seeds[0]["returns"])]
             draw_curve(axis, steps, [run["returns"] for run in seeds], method, methods.index(method))
@@ -18,9 +18,10 @@ def draw(logs, methods, path):
 
 
 def worst_loss(seeds, random_return):
-    """The most that the mean return falls below its offline value, as a share of its gain over a random policy."""
-    means = np.mean([run["returns"] for run in seeds], axis=0)
-    return f"{(means[0] - means.min()) / (means[0] - random_return):.0%}" if means[0] > random_return else ""
+    """The most that the mean return falls below its best so far, as a share of that one's gain over a random policy."""
+    gains = np.mean([run["returns"] for run in seeds], axis=0) - random_return
+    pairs = zip(gains, np.maximum.accumulate(gains), strict=True)
+    return f"{max((1 - gain / best for gain, best in pairs if best > 0), default=0):.0%}"
 
 
 def report(results, methods, path):

@@ -5,11 +5,14 @@ import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+import torch as th
 from stable_baselines3 import SAC
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.torch_layers import create_mlp
 
 from benchmarks import controllers
 from benchmarks.from_logs.timeline import Timeline
@@ -24,7 +27,8 @@ LOGS = {
     "MountainCar, noisy": ("MountainCarContinuous-v0", 0, 60),
 }
 OURS = {"NAC": NAC, "NAF": NAF}
-D3RLPY = ("Cloning", "IQL", "AWAC", "TD3+BC")
+CLONES = {"Mean cloning": th.nn.MSELoss(), "Median cloning": th.nn.SmoothL1Loss(beta=0.1)}
+D3RLPY = ("IQL", "AWAC", "TD3+BC")
 
 
 def record(log, seed):
@@ -47,7 +51,8 @@ def random_return(log, n_episodes):
 def run(log, method, seed, offline, online, n_episodes, d3rlpy_python, compiled):
     env_id, demos = LOGS[log][0], record(log, seed)
     settings = {"method": method, "env_id": env_id, "seed": seed, "offline": offline, "online": online}
-    train = partial(_d3rlpy, d3rlpy_python) if method in D3RLPY else partial(_sb3, compiled=compiled)
+    train = _clone if method in CLONES else partial(_sb3, compiled=compiled)
+    train = partial(_d3rlpy, d3rlpy_python) if method in D3RLPY else train
     result = train(demos, n_episodes=n_episodes, **settings)
     return {
         **settings,
@@ -56,6 +61,26 @@ def run(log, method, seed, offline, online, n_episodes, d3rlpy_python, compiled)
         "transitions": len(demos),
         "logged": demos.episode_returns.mean().round(1),
     }
+
+
+def _clone(demos, method, env_id, seed, offline, online, n_episodes):
+    """Regression on the logged actions, whose bounds are symmetric in every task here."""
+    th.manual_seed(seed)
+    timeline, observations, limit = Timeline(env_id, n_episodes), demos.observations, demos.action_space.high
+    mean, deviation = observations.mean(0), observations.std(0)
+    inputs, targets = th.tensor((observations - mean) / deviation), th.tensor(demos.actions / limit)
+    network = th.nn.Sequential(*create_mlp(inputs.shape[1], targets.shape[1], [64, 64]))
+    optimizer = th.optim.Adam(network.parameters(), 1e-3, fused=True)
+    for rows in th.randint(len(inputs), (offline, 128)):
+        optimizer.zero_grad()
+        CLONES[method](network(inputs[rows]), targets[rows]).backward()
+        optimizer.step()
+
+    def predict(obs, deterministic):
+        return limit * network(th.tensor((obs - mean) / deviation)).detach().clamp(-1, 1).numpy(), None
+
+    timeline.mark(SimpleNamespace(predict=predict))
+    return timeline.result
 
 
 def _sb3(demos, method, env_id, seed, offline, online, n_episodes, compiled):
@@ -70,6 +95,7 @@ def _sb3(demos, method, env_id, seed, offline, online, n_episodes, compiled):
             learning_rate=1e-3,
             learning_starts=0,
             batch_size=128,
+            tau=0.03,
             replay_buffer_class=DemoReplayBuffer,
             replay_buffer_kwargs={"demonstrations": demos},
             policy_kwargs={"net_arch": [64, 64]},

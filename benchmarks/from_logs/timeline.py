@@ -14,15 +14,15 @@ N_EPISODES = 20
 
 
 class Timeline:
-    """Greedy returns, and the processor time spent between the evaluations."""
+    """Greedy returns, and the time spent between the evaluations."""
 
     def __init__(self, env_id, n_episodes):
         self.evaluate = partial(evaluate, make_env=partial(gym.make, env_id), n_episodes=n_episodes)
         self.result = {"returns": [], "seconds": []}
-        self.spent, self.started = 0.0, time.process_time()
+        self.spent, self.started = 0.0, time.perf_counter()
 
     def mark(self, model):
-        self.spent += time.process_time() - self.started
+        self.spent += time.perf_counter() - self.started
         self.result["returns"].append(round(self.evaluate(model), 1))
         self.result["seconds"].append(round(self.spent, 1))
-        self.started = time.process_time()
+        self.started = time.perf_counter()

@@ -66,7 +66,7 @@ def train_agent(cache, env_id, scale):
         return [rng.integers(n_actions) if rng.random() < 0.3 else script(state) for state in states]
 
     start = collect(env_id, noisy, int(10_000 * scale), seed=900)
-    settings = {"exploration_initial_eps": None, "exploration_final_eps": 0.1, "n_steps": 3, "compile": scale == 1}
+    settings = {"exploration_final_eps": 0.1, "n_steps": 3, "compile": scale == 1}
     model = QLearning("MlpPolicy", env_id, demonstrations=start, offline_steps=int(3000 * scale), seed=0, **settings)
     path, best = agent_path(cache, env_id), -np.inf
     for _ in range(N_CHECKPOINTS if scale == 1 else 1):

@@ -12,6 +12,7 @@ LEVELS = (0.3, 0.5, 0.8)
 PAPER = {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "importance_clip": None}
 VARIANTS = {
     "default": {},
+    "no KL term": {"kl_coef": 0},
     "no importance weights": {"importance_clip": None},
     "paper": PAPER,
     "paper with importance weights": {**PAPER, "importance_clip": 1.0},

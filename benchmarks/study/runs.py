@@ -91,9 +91,6 @@ class Run:
         settings = {"buffer_size": max(self.online, default=1), "stats_window_size": 10**6, **self.settings}
         if pixels:
             settings["policy_kwargs"] = {"features_extractor_class": SmallCnn}
-        if self.method == "QLearning":
-            # Its default is for learning from scratch, and would start the online phase with random actions.
-            settings["exploration_initial_eps"] = None
         policy = "CnnPolicy" if pixels else "MlpPolicy"
         return METHODS[self.method](
             policy, self.data.env_id, demonstrations=demos, seed=self.seed, device="cpu", **settings

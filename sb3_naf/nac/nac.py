@@ -70,7 +70,7 @@ class NAC(TemperatureMixin, EpsilonMixin, QAlgorithm):
         arguments.require_size("kl_coef", self.kl_coef)
         if self.importance_clip is not None:
             arguments.require_range("importance_clip", self.importance_clip, 0, exclusive=True)
-            if not self._estimates_behaviour:
+            if not self.policy_kwargs.get("estimate_behaviour", self._estimates_behaviour):
                 raise ValueError("importance_clip needs a network of its own. Pass it when you first build the model.")
 
     def _sync_policy(self) -> None:

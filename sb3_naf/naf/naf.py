@@ -30,8 +30,8 @@ class NAF(QAlgorithm):
     actions, with Q quadratic in the action. It takes the arguments of ``QAlgorithm``, and:
 
     :param exploration_std: The size of the exploration noise, where the action bounds are -1 and 1. Its shape
-        follows the inverse of the learnt precision. By default 0.6 / dimensions ** 0.25, a third of that with
-        demonstrations, or 0 with ``action_noise``.
+        follows the inverse of the learnt precision. By default 0.6 / dimensions ** 0.25, a third of that once the
+        model has trained with demonstrations, or 0 with ``action_noise``.
     :param exploration_correlation: The correlation of that noise from one step to the next
     :param td_loss: ``"mse"``, ``"huber"`` or ``"mae"``
     """
@@ -61,6 +61,7 @@ class NAF(QAlgorithm):
         self.exploration_correlation = exploration_correlation
         self.td_loss = td_loss
         self._noise = np.empty(0)
+        self._had_demonstrations = False
         super().__init__(policy, env, *args, **kwargs)
 
     def _check_settings(self) -> None:
@@ -72,7 +73,8 @@ class NAF(QAlgorithm):
             raise ValueError(f"td_loss must be one of {list(losses.TD_LOSSES)}, not {self.td_loss!r}.")
 
     def _sync_policy(self) -> None:
-        size = DEMONSTRATED_EXPLORATION_STD if self._uses_demonstrations else DEFAULT_EXPLORATION_STD
+        self._had_demonstrations |= self._uses_demonstrations
+        size = DEMONSTRATED_EXPLORATION_STD if self._had_demonstrations else DEFAULT_EXPLORATION_STD
         default = size / get_action_dim(self.action_space) ** 0.25 if self.action_noise is None else 0.0
         self.policy.exploration_std.fill_(default if self.exploration_std is None else self.exploration_std)
 
