@@ -18,7 +18,7 @@ CONFIGS = {"IQL": algos.IQLConfig, "AWAC": algos.AWACConfig, "TD3+BC": algos.TD3
 
 
 def build(method, env, log):
-    """With NAC's network sizes, batch, learning rate, target update and standardised units. The rest is d3rlpy's default."""
+    """With NAC's network sizes, batch, rates and standardised units. The rest is d3rlpy's default."""
     encoder = d3rlpy.models.VectorEncoderFactory([64, 64])
     shared = {
         "batch_size": 128,

@@ -15,7 +15,6 @@ VARIANTS = {
     "no KL term": {"kl_coef": 0},
     "no importance weights": {"importance_clip": None},
     "paper": PAPER,
-    "paper with importance weights": {**PAPER, "importance_clip": 1.0},
 }
 # Each method tries two lengths of return and two values of the setting that matters most to it.
 GRID = {
@@ -92,7 +91,12 @@ def corrupted():
 
 
 def classic():
-    return [run for task in CLASSIC for worst in LEVELS for run in _compare(_named(task, worst, 50_000), THREE, 3)]
+    return [
+        run
+        for task in CLASSIC
+        for worst in LEVELS
+        for run in _compare(_named(task, worst, 50_000), THREE, 3, (2500, 5000))
+    ]
 
 
 def sizes():
