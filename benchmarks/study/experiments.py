@@ -33,6 +33,10 @@ TUNED = {
 }
 
 
+def _settings(method, env_id):
+    return {DRIVING: TUNED.get(method, {}), PIXELS: {"batch_size": 64}}.get(env_id, {})
+
+
 def _compare(datasets, methods, n_seeds, offline=OFFLINE, online=(), **more):
     return [
         Run(
@@ -43,7 +47,7 @@ def _compare(datasets, methods, n_seeds, offline=OFFLINE, online=(), **more):
             seed,
             offline,
             online,
-            TUNED.get(method, {}) if data.env_id == DRIVING else {},
+            _settings(method, data.env_id),
             **more,
         )
         for seed in range(n_seeds)

@@ -18,15 +18,15 @@ METHODS = {kind.__name__: kind for kind in (NAC, DQfD, BC, QLearning, SoftQLearn
 
 
 class SmallCnn(BaseFeaturesExtractor):
-    """A fiftieth of NatureCNN's arithmetic, so that a CPU can train it."""
+    """Two small convolutions on frames shrunk to 28 x 28, so that a CPU can train it."""
 
     def __init__(self, observation_space):
         super().__init__(observation_space, features_dim=16 * 6 * 6)
-        layers = nn.Conv2d(1, 8, 6, stride=6), nn.ReLU(), nn.Conv2d(8, 16, 4, stride=2), nn.ReLU(), nn.Flatten()
+        layers = nn.Conv2d(1, 8, 4, stride=2), nn.ReLU(), nn.Conv2d(8, 16, 3, stride=2), nn.ReLU(), nn.Flatten()
         self.layers = nn.Sequential(*layers)
 
     def forward(self, frames):
-        return self.layers(frames - 0.5)
+        return self.layers(nn.functional.avg_pool2d(frames, 3) - 0.5)
 
 
 def greedy_path(model):
