@@ -27,6 +27,7 @@ def panels(n_rows, n_columns, width=4.2, **options):
     axes = figure.subplots(n_rows, n_columns, squeeze=False, **options)
     for axis in axes.flat:
         axis.grid(alpha=0.25)
+        axis.locator_params("x", nbins=5)
         axis.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
