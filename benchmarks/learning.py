@@ -58,7 +58,7 @@ class OtherUnits(gym.Wrapper):
         return self.show(obs), reward * self.reward_gain, *rest
 
 
-def run(env_id, seed, steps, random_fraction=None, units=None, algorithm=None):
+def run(env_id, seed, steps, random_fraction=None, units=None, algorithm=None, **settings):
     """Returns after each number of ``steps``, in the task's own units; with demonstrations if a fraction is given."""
     usual, controller, n_episodes = TASKS[env_id]
     algorithm = algorithm or usual
@@ -78,7 +78,8 @@ def run(env_id, seed, steps, random_fraction=None, units=None, algorithm=None):
         )
         result["demonstrator"] = demos.episode_returns.mean() / env.reward_gain
         result["transitions"] = len(demos)
-    model = algorithm("MlpPolicy", env, demonstrations=demos, seed=seed, device="cpu", compile=algorithm is NAC)
+    settings = {"compile": algorithm is NAC, **settings}
+    model = algorithm("MlpPolicy", env, demonstrations=demos, seed=seed, device="cpu", **settings)
     for step in steps:
         model.learn(step - model.num_timesteps, reset_num_timesteps=False)
         result[f"{step} steps"] = evaluate(model, make_env) / env.reward_gain

@@ -37,6 +37,12 @@ def test_cloning_favours_the_better_demonstrated_action_and_ignores_online_rows(
     assert losses.weighted_cloning(th.zeros(3, 1), actions, advantage, 0 * rows) == 0
 
 
+def test_advantages_do_not_weigh_a_log_that_mu_already_matches():
+    mean, advantage = th.full((2, 1), 1e-3, requires_grad=True), th.tensor([[1.0], [-1.0]])
+    losses.weighted_cloning(mean, th.zeros(2, 1), advantage, th.ones(2, 1)).backward()
+    assert mean.grad[0] / mean.grad[1] == pytest.approx(1, abs=0.02)
+
+
 def test_cloning_fits_the_median_and_so_ignores_stray_actions():
     actions = th.tensor([0.5] * 6 + [-1.0, -1.0, -0.8, 1.0]).unsqueeze(1)
     fit = minimiser(lambda x: losses.median_cloning(x.expand(10, 1), actions).sum())

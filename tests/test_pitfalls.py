@@ -48,7 +48,7 @@ def test_pendulum_is_learnt_in_any_units(reward_gain):
 @pytest.mark.parametrize("reward_gain", [1e4, 1e-3])
 def test_cartpole_demonstrations_are_learnt_in_any_units(reward_gain):
     units = {"reward_gain": reward_gain, "odd_observations": True}
-    result = learning.run("CartPole-v1", 0, [0], random_fraction=0.5, units=units, settings={"offline_steps": 1500})
+    result = learning.run("CartPole-v1", 0, [0], random_fraction=0.5, units=units, offline_steps=1500, compile=False)
     assert result["0 steps"] > 450 > result["demonstrator"]
 
 

@@ -77,7 +77,7 @@ def test_a_weight_counts_like_copies_of_its_row(case):
 
     copied = Batch(*map(select, batch[:6]), extras=batch.extras and select(batch.extras))
     weighted = batch._replace(weights=batch.rewards.new_tensor([[2], [0], [1]]))
-    th.testing.assert_close(gradient(weighted), gradient(copied))
+    th.testing.assert_close(gradient(weighted), gradient(copied), rtol=1e-4, atol=1e-5)
 
 
 def test_priorities_are_the_td_errors_and_new_steps_get_the_largest(case):

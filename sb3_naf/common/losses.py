@@ -9,6 +9,8 @@ CLONING_SHARPNESS = 1.5
 CLONING_LIMIT = 1.0
 # Where the action bounds are -1 and 1.
 CLONING_ROUNDING = 0.1
+# The mean distance of the logged actions from mu at which their advantages count in full.
+CLONING_VARIETY = 0.2
 
 
 def td_loss(q_value: th.Tensor, target: th.Tensor, kind: str) -> th.Tensor:
@@ -39,12 +41,16 @@ def weighted_cloning(mean: th.Tensor, actions: th.Tensor, advantage: th.Tensor, 
     sum of w |mu - a| over the rows marked 1, where w sums to 1 and grows exponentially with the advantage.
 
     Advantages count in units of their root mean square. Every row keeps some weight: with none where the
-    advantage is negative, errors in V hide whole regions of an expert's log.
+    advantage is negative, errors in V hide whole regions of an expert's log. The weights even out as the log's
+    actions near mu: where it never varies its action, advantages are only errors in V.
     """
     assert mean.shape == actions.shape and advantage.shape == rows.shape
     with th.no_grad():
-        spread = ((rows * advantage.square()).sum() / rows.sum().clamp(min=1)).sqrt()
-        weights = rows * (CLONING_SHARPNESS * advantage / (spread + 1e-8)).clamp(-CLONING_LIMIT, CLONING_LIMIT).exp()
+        shares = rows / rows.sum().clamp(min=1)
+        spread = (shares * advantage.square()).sum().sqrt()
+        variety = (shares * (mean - actions).abs()).sum(0).mean() / CLONING_VARIETY
+        exponent = (CLONING_SHARPNESS * advantage / (spread + 1e-8)).clamp(-CLONING_LIMIT, CLONING_LIMIT)
+        weights = rows * (exponent * variety.clamp(max=1)).exp()
         weights = weights / weights.sum().clamp(min=1e-8)
     return (weights * median_cloning(mean, actions)).sum()
 

@@ -33,7 +33,7 @@ class NAF(QAlgorithm):
         follows the inverse of the learnt precision. By default 0.6 / dimensions ** 0.25, a third of that once the
         model has trained with demonstrations, or 0 with ``action_noise``.
     :param exploration_correlation: The correlation of that noise from one step to the next
-    :param td_loss: ``"mse"``, ``"huber"`` or ``"mae"``
+    :param td_loss: ``"mse"``, ``"huber"`` or ``"mae"``. By default Huber's with demonstrations, and else the first.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -54,7 +54,7 @@ class NAF(QAlgorithm):
         *args: Any,
         exploration_std: float | None = None,
         exploration_correlation: float = 0.6,
-        td_loss: str = "mse",
+        td_loss: str | None = None,
         **kwargs: Any,
     ):
         self.exploration_std = exploration_std
@@ -69,7 +69,7 @@ class NAF(QAlgorithm):
         if self.exploration_std is not None:
             arguments.require_range("exploration_std", self.exploration_std, 0)
         arguments.require_range("exploration_correlation", self.exploration_correlation, 0, 1)
-        if self.td_loss not in losses.TD_LOSSES:
+        if self.td_loss is not None and self.td_loss not in losses.TD_LOSSES:
             raise ValueError(f"td_loss must be one of {list(losses.TD_LOSSES)}, not {self.td_loss!r}.")
 
     def _sync_policy(self) -> None:
@@ -86,16 +86,18 @@ class NAF(QAlgorithm):
         return self._noise
 
     def _loss(self, head: QuadraticHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
+        # A few large errors would throw mu off the policy that it has learnt from a log.
+        kind = self.td_loss or ("huber" if self._uses_demonstrations else "mse")
         if self._is_offline:
             # A log does not show what other actions would have done, so TD errors cannot place mu, nor V above it.
-            precision_error = losses.td_loss(head.with_fixed_peak().q_value(actions), target, self.td_loss)
+            precision_error = losses.td_loss(head.with_fixed_peak().q_value(actions), target, kind)
             terms = {
                 "td_loss": OFFLINE_PRECISION_WEIGHT * precision_error,
                 "value_loss": losses.expectile_loss(head.value, target, OFFLINE_EXPECTILE),
             }
         else:
             terms = {
-                "td_loss": losses.td_loss(head.q_value(actions), target, self.td_loss),
+                "td_loss": losses.td_loss(head.q_value(actions), target, kind),
                 "box_penalty": losses.box_penalty(head.mean),
             }
         if self._uses_demonstrations:
