@@ -32,7 +32,10 @@ def report(results, methods, path):
         (random_return,) = results[f"{log}, random policy"]["returns"]
         for method, seeds in grouped(group, "method").items():
             offline, final = (spread([run["returns"][i] for run in seeds]) for i in (0, -1))
-            seconds = spread([np.mean([run["seconds"][-1] for run in seeds])])
             online = [final, worst_loss(seeds, random_return)] if len(seeds[0]["returns"]) > 1 else ["", ""]
-            rows.append([log, method, len(seeds), offline, *online, seconds])
-    print(table(["Log", "Method", "Seeds", "Offline", "At the end", "Worst dip", "Seconds"], rows))
+            rows.append([log, method, len(seeds), offline, *online])
+    print(table(["Log", "Method", "Seeds", "Offline", "At the end", "Worst dip"], rows))
+
+
+def report_times(times):
+    print(table(["Method", "Milliseconds a step"], [[name, run["milliseconds"]] for name, run in times.items()]))

@@ -51,9 +51,8 @@ def random_return(log, n_episodes):
 def run(log, method, seed, offline, online, n_episodes, d3rlpy_python, compiled):
     env_id, demos = LOGS[log][0], record(log, seed)
     settings = {"method": method, "env_id": env_id, "seed": seed, "offline": offline, "online": online}
-    train = _clone if method in CLONES else partial(_sb3, compiled=compiled)
-    train = partial(_d3rlpy, d3rlpy_python) if method in D3RLPY else train
-    result = train(demos, n_episodes=n_episodes, **settings)
+    train = _clone if method in CLONES else partial(_d3rlpy, d3rlpy_python) if method in D3RLPY else _sb3
+    result = train(demos, n_episodes=n_episodes, compiled=compiled, **settings)
     return {
         **settings,
         **result,
@@ -63,7 +62,20 @@ def run(log, method, seed, offline, online, n_episodes, d3rlpy_python, compiled)
     }
 
 
-def _clone(demos, method, env_id, seed, offline, online, n_episodes):
+def returns(*arguments):
+    """Without the times, which say little while other runs share the machine."""
+    return {name: value for name, value in run(*arguments).items() if name != "seconds"}
+
+
+def step_time(method, d3rlpy_python, compiled, n_steps):
+    """An online step with its update, once start-up and compiling are over."""
+    *_, start, end = run("Lander, 50% random", method, 0, 100, (300, 300 + n_steps), 1, d3rlpy_python, compiled)[
+        "seconds"
+    ]
+    return {"milliseconds": round(1000 * (end - start) / n_steps, 2)}
+
+
+def _clone(demos, method, env_id, seed, offline, online, n_episodes, compiled):
     """Regression on the logged actions, whose bounds are symmetric in every task here."""
     th.manual_seed(seed)
     timeline, observations, limit = Timeline(env_id, n_episodes), demos.observations, demos.action_space.high
@@ -98,7 +110,7 @@ def _sb3(demos, method, env_id, seed, offline, online, n_episodes, compiled):
             tau=0.03,
             replay_buffer_class=DemoReplayBuffer,
             replay_buffer_kwargs={"demonstrations": demos},
-            policy_kwargs={"net_arch": [64, 64]},
+            policy_kwargs={"net_arch": [64, 64], "optimizer_kwargs": {"fused": True} if compiled else {}},
             seed=seed,
         )
         model.set_logger(Logger(None, []))
@@ -107,11 +119,7 @@ def _sb3(demos, method, env_id, seed, offline, online, n_episodes, compiled):
     for step in online:
         timeline.mark(model.learn(step - model.num_timesteps, reset_num_timesteps=False))
     while_learning = [episode["r"] for episode in model.ep_info_buffer]
-    return {
-        **timeline.result,
-        "compiled": compiled and method in OURS,
-        "return while learning": np.mean(while_learning).round(1) if while_learning else None,
-    }
+    return {**timeline.result, "return while learning": np.mean(while_learning).round(1) if while_learning else None}
 
 
 def _d3rlpy(python, demos, **settings):

@@ -24,5 +24,5 @@ class Timeline:
     def mark(self, model):
         self.spent += time.perf_counter() - self.started
         self.result["returns"].append(round(self.evaluate(model), 1))
-        self.result["seconds"].append(round(self.spent, 1))
+        self.result["seconds"].append(self.spent)
         self.started = time.perf_counter()
