@@ -112,8 +112,19 @@ def test_the_units_are_those_of_training_whatever_the_environment_is_now(case, t
     expected = model.assess(demos).value_size
     env.training = env.norm_reward = False
     assert model.assess(demos).value_size == NAC.load(tmp_path / "model", env).assess(demos).value_size == expected
-    with pytest.raises(ValueError, match="trained under VecNormalize"):
-        NAC.load(tmp_path / "model", case.env()).assess(demos)
+    with pytest.raises(ValueError, match="has seen no data"):
+        NAC.load(tmp_path / "model", VecNormalize(DummyVecEnv([case.env]))).assess(demos)
+
+
+@only(NAC)
+@pytest.mark.parametrize("wrapped_first", [False, True])
+def test_adding_or_removing_vec_normalize_is_refused(case, wrapped_first, tmp_path):
+    envs, demos = [case.env(), VecNormalize(DummyVecEnv([case.env]))], case.demos()
+    case.model(envs[wrapped_first], demonstrations=demos).learn(0).save(tmp_path / "model")
+    model = NAC.load(tmp_path / "model", envs[not wrapped_first], demonstrations=demos)
+    for call in (lambda: model.learn(0), lambda: model.assess(demos)):
+        with pytest.raises(ValueError, match="VecNormalize"):
+            call()
 
 
 def test_it_changes_nothing(case):

@@ -235,7 +235,7 @@ def test_refusals(tmp_path):
         Case(BC, CHOICES).model(ent_coef=0.1)
     with pytest.raises(ValueError, match="Use NAF or NAC"):
         PCL("MlpPolicy", "Pendulum-v1")
-    for saver, loader in ((NAC, QLearning), (QLearning, NAC)):
+    for saver, loader in ((NAC, QLearning), (QLearning, NAC), (NAC, PCL), (PCL, NAC)):
         Case(saver, CHOICES).model().save(tmp_path / "model")
         with pytest.raises(ValueError, match="another algorithm's policy"):
             loader.load(tmp_path / "model")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.from_logs.__main__ import main as from_logs
+from benchmarks.from_logs.report import worst_dip
 from benchmarks.plots import spread
 
 pytest.importorskip("highway_env")
@@ -65,6 +66,13 @@ def test_normalised_scores_weigh_tasks_equally():
     references = {"a": {"random": -10, "agent": 10}, "b": {"random": 0, "agent": 100}}
     assert "| 30% | 0.70 |" in normalised_scores([run("a", 0), run("a", 0), run("b", 90)], references)
     assert spread([1, 2, 6]) == "3 (1 to 6)"
+
+
+@pytest.mark.parametrize(
+    ("returns", "dip"), [([0, 100, 50, 300], 0.25), ([0, 50, 100], 0), ([-99, -500, 0], 1), ([-200, -300], 1)]
+)
+def test_a_dip_is_a_share_of_the_gain_so_far(returns, dip):
+    assert worst_dip(returns, random_return=-100) == dip
 
 
 def test_the_log_benchmark_writes_its_results_and_figure(tmp_path):

@@ -92,3 +92,12 @@ def test_raw_and_normalised_training_do_not_mix(tmp_path):
     for call in (lambda: model.assess(demos), lambda: model.pretrain(1)):
         with pytest.raises(ValueError, match="trained under VecNormalize"):
             call()
+
+
+def test_the_seed_reaches_an_environment_that_is_connected_later():
+    def first_observation():
+        model = NAC("MlpPolicy", None, demonstrations=load_demonstrations(LOG, "Pendulum-v1"), **SMALL).learn(0)
+        model.set_env(gym.make("Pendulum-v1"))
+        return model.learn(1).replay_buffer.observations[0]
+
+    np.testing.assert_array_equal(first_observation(), first_observation())

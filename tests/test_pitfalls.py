@@ -167,3 +167,12 @@ def test_dropping_the_demonstrations_does_not_widen_nafs_noise():
 def test_pretrained_q_learning_starts_at_random_only_if_told_to(settings, rate):
     case = Case(QLearning, NAC_CASE.action_space)
     assert case.model(demonstrations=case.demos(), **settings).learn(1).exploration_rate == pytest.approx(rate)
+
+
+def test_q_learning_that_was_loaded_with_demonstrations_does_not_start_at_random(tmp_path):
+    case = Case(QLearning, NAC_CASE.action_space)
+    case.model().save(tmp_path / "model")
+    assert QLearning.load(tmp_path / "model", case.env()).learn(1).exploration_rate == 1
+    model = QLearning.load(tmp_path / "model", case.env(), demonstrations=case.demos()).pretrain(2)
+    model.set_demonstrations(None)
+    assert model.learn(1).exploration_rate == pytest.approx(0.05)

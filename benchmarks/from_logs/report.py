@@ -17,24 +17,35 @@ def draw(logs, methods, path):
     save(figure, path)
 
 
-def worst_loss(seeds, random_return):
-    """The most that the mean return falls below its best so far, as a share of that one's gain over a random policy."""
-    gains = np.mean([run["returns"] for run in seeds], axis=0) - random_return
+def worst_dip(returns, random_return):
+    """The most that a curve falls below its best so far, as a share of that one's gain over a random policy."""
+    gains = np.maximum(np.subtract(returns, random_return), 0)
     pairs = zip(gains, np.maximum.accumulate(gains), strict=True)
-    return f"{max((1 - gain / best for gain, best in pairs if best > 0), default=0):.0%}"
+    return max((1 - gain / best for gain, best in pairs if best > 0), default=1)
+
+
+def online_cells(seeds, random_return):
+    curves = [run["returns"] for run in seeds]
+    if len(curves[0]) == 1:
+        return [""] * 3
+    of_mean, of_seed = worst_dip(np.mean(curves, 0), random_return), max(worst_dip(c, random_return) for c in curves)
+    explored = [run["return while learning"] for run in seeds if run.get("return while learning") is not None]
+    final = spread([curve[-1] for curve in curves])
+    return [final, f"{of_mean:.0%}; {of_seed:.0%}", spread([np.mean(explored)]) if explored else ""]
 
 
 def report(results, methods, path):
     runs = sorted((run for run in results.values() if "method" in run), key=lambda run: methods.index(run["method"]))
-    logs, rows = grouped(runs, "log"), []
+    logs = grouped(runs, "log")
     draw(logs, methods, path)
     for log, group in logs.items():
         (random_return,) = results[f"{log}, random policy"]["returns"]
-        for method, seeds in grouped(group, "method").items():
-            offline, final = (spread([run["returns"][i] for run in seeds]) for i in (0, -1))
-            online = [final, worst_loss(seeds, random_return)] if len(seeds[0]["returns"]) > 1 else ["", ""]
-            rows.append([log, method, len(seeds), offline, *online])
-    print(table(["Log", "Method", "Seeds", "Offline", "At the end", "Worst dip"], rows))
+        rows = [
+            [method, spread([run["returns"][0] for run in seeds]), *online_cells(seeds, random_return)]
+            for method, seeds in grouped(group, "method").items()
+        ]
+        title = f"{log} ({spread([np.mean([run['logged'] for run in group])])})"
+        print(table([title, "Offline", "At the end", "Worst dip", "While learning"], rows))
 
 
 def report_times(times):

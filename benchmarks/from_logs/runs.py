@@ -11,8 +11,10 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3 import SAC
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import create_mlp
+from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks import controllers
 from benchmarks.from_logs.timeline import Timeline
@@ -95,29 +97,39 @@ def _clone(demos, method, env_id, seed, offline, online, n_episodes, compiled):
     return timeline.result
 
 
+def _pretrained_sac(demos, env_id, offline, compiled, **settings):
+    """With NAC's sizes and rates, and the log's units standardised as they are for every other method."""
+    env = VecNormalize(make_vec_env(env_id), training=False, clip_reward=np.inf, epsilon=0)
+    env.obs_rms.mean, env.obs_rms.var = demos.observations.mean(0), demos.observations.var(0)
+    env.ret_rms.var = np.mean(demos.rewards**2)
+    model = SAC(
+        "MlpPolicy",
+        env,
+        learning_rate=1e-3,
+        learning_starts=0,
+        batch_size=128,
+        tau=0.03,
+        replay_buffer_class=DemoReplayBuffer,
+        replay_buffer_kwargs={"demonstrations": demos},
+        policy_kwargs={"net_arch": [64, 64], "optimizer_kwargs": {"fused": True} if compiled else {}},
+        **settings,
+    )
+    model.set_logger(Logger(None, []))
+    model.train(offline, model.batch_size)
+    return model, SimpleNamespace(predict=lambda obs, **options: model.predict(env.normalize_obs(obs), **options))
+
+
 def _sb3(demos, method, env_id, seed, offline, online, n_episodes, compiled):
-    timeline = Timeline(env_id, n_episodes)
+    timeline, settings = Timeline(env_id, n_episodes), {"seed": seed, "stats_window_size": online[-1]}
     if method in OURS:
-        settings = {"offline_steps": offline, "seed": seed, "compile": compiled}
-        model = OURS[method]("MlpPolicy", env_id, demonstrations=demos, **settings).learn(0)
+        settings |= {"offline_steps": offline, "compile": compiled}
+        model = policy = OURS[method]("MlpPolicy", env_id, demonstrations=demos, **settings).learn(0)
     else:
-        model = SAC(
-            "MlpPolicy",
-            env_id,
-            learning_rate=1e-3,
-            learning_starts=0,
-            batch_size=128,
-            tau=0.03,
-            replay_buffer_class=DemoReplayBuffer,
-            replay_buffer_kwargs={"demonstrations": demos},
-            policy_kwargs={"net_arch": [64, 64], "optimizer_kwargs": {"fused": True} if compiled else {}},
-            seed=seed,
-        )
-        model.set_logger(Logger(None, []))
-        model.train(offline, model.batch_size)
-    timeline.mark(model)
+        model, policy = _pretrained_sac(demos, env_id, offline, compiled, **settings)
+    timeline.mark(policy)
     for step in online:
-        timeline.mark(model.learn(step - model.num_timesteps, reset_num_timesteps=False))
+        model.learn(step - model.num_timesteps, reset_num_timesteps=False)
+        timeline.mark(policy)
     while_learning = [episode["r"] for episode in model.ep_info_buffer]
     return {**timeline.result, "return while learning": np.mean(while_learning).round(1) if while_learning else None}
 

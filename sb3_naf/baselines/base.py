@@ -49,6 +49,7 @@ class HardQAlgorithm(EpsilonMixin, Baseline):
         super().__init__(*args, exploration_final_eps=exploration_final_eps, **kwargs)
 
     def _sync_policy(self) -> None:
+        super()._sync_policy()
         self.policy.acting_net.epsilon.fill_(self.exploration_final_eps)
 
     def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,6 @@ class HardQPolicy(QPolicy):
     """The epsilon-greedy policy of ``QLearning``, ``DQfD`` and ``BC``. See ``QPolicy`` for the parameters."""
 
     discrete_network = DuellingNetwork
-    hard_max = True
 
 
 class HardQCnnPolicy(HardQPolicy):

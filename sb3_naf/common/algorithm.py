@@ -22,6 +22,7 @@ from sb3_naf.common.formats import MODEL_FORMAT, check_format
 from sb3_naf.common.policies import QPolicy
 from sb3_naf.common.stand_in import stand_in
 from sb3_naf.common.update import TD_ERRORS, Batch, LossTerms, Updater, require_compiler
+from sb3_naf.demonstrations import arrays
 
 Self = TypeVar("Self", bound="QAlgorithm")
 
@@ -167,6 +168,7 @@ class QAlgorithm(ExploringAlgorithm):
         self._tau_is_default = tau is None
         self._acts_with_average = self.acts_with_average
         self._is_offline = False
+        self._had_demonstrations = False
         self._updater: tuple[Any, Updater] | None = None
         self._drawn = None
         self._unread_demonstrations = demonstrations
@@ -188,7 +190,7 @@ class QAlgorithm(ExploringAlgorithm):
         given: Any = self.policy_class
         own: Any = self.policy_aliases.get("MlpPolicy", given)
         space = self.action_space
-        if not issubclass(given, QPolicy) or given.has_soft_value(space) != own.has_soft_value(space):
+        if not issubclass(given, QPolicy) or given.network_for(space) is not own.network_for(space):
             raise ValueError(f"{given.__name__} is another algorithm's policy. Use that algorithm with it.")
         if "max_deviation" in self.policy_kwargs:
             raise ValueError("max_deviation is an argument of the algorithm. Move it out of policy_kwargs.")
@@ -302,8 +304,9 @@ class QAlgorithm(ExploringAlgorithm):
         """
         self._check_normalizer()
         normalizer, unit = self._vec_normalize_env, 1.0
-        if self._n_updates and self._had_normalizer and normalizer is None:
-            raise ValueError("This model trained under VecNormalize. Assess it with that wrapper and its statistics.")
+        statistics = arrays.parts(normalizer.obs_rms).values() if normalizer and normalizer.norm_obs else ()
+        if self._n_updates and any(part.count < 1 and not part.mean.any() for part in statistics):
+            raise ValueError("This VecNormalize has seen no data. Load the statistics that the model trained with.")
         # Evaluation scripts turn norm_reward off, and the values stay in the units that they were learnt in.
         learnt = self._had_normalized_rewards
         if normalizer is not None and (normalizer.norm_reward if learnt is None else learnt):
@@ -376,6 +379,7 @@ class QAlgorithm(ExploringAlgorithm):
 
     def _sync_policy(self) -> None:
         """Write the algorithm's settings that the policy needs into it."""
+        self._had_demonstrations |= self._uses_demonstrations
 
     def _record(self, prefix: str, terms: LossTerms) -> None:
         logger = self.logger

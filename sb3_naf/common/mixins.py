@@ -73,13 +73,16 @@ class EpsilonMixin(QAlgorithm):
     def _check_settings(self) -> None:
         super()._check_settings()
         arguments.require_range("exploration_final_eps", self.exploration_final_eps, 0, 1)
-        arguments.require_range("exploration_initial_eps", self.exploration_initial_eps or 0, 0, 1)
+        arguments.require_range("exploration_initial_eps", self._initial_eps() or 0, 0, 1)
         arguments.require_range("exploration_fraction", self.exploration_fraction, 0)
+
+    def _initial_eps(self) -> float | None:
+        return self.exploration_initial_eps
 
     def _update_exploration_rate(self) -> float:
         rate, elapsed = self.exploration_final_eps, 1 - self._current_progress_remaining
-        if self.exploration_initial_eps is not None and elapsed < self.exploration_fraction:
-            rate += (self.exploration_initial_eps - rate) * (1 - elapsed / self.exploration_fraction)
+        if (initial := self._initial_eps()) is not None and elapsed < self.exploration_fraction:
+            rate += (initial - rate) * (1 - elapsed / self.exploration_fraction)
         self.exploration_rate = rate
         if rate > 0:
             self.logger.record("rollout/exploration_rate", rate)

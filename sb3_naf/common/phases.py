@@ -38,9 +38,8 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         self._uses_demonstrations = False
         self._dropped_demonstrations = False
         self._new_to_normalizer = False
-        # How the last training saw its data.
-        self._had_normalizer = False
-        self._had_no_env = False
+        # How the last training saw its data. A file of format 1 does not say.
+        self._had_normalizer: bool | None = None
         self._had_normalized_rewards: bool | None = None
         self._unread_demonstrations: Any = None
         # While pretrain() runs, the values that its clock displaced.
@@ -101,14 +100,20 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
         return normalizer is not None and (normalizer.norm_obs or normalizer.norm_reward)
 
     def _check_normalizer(self) -> None:
-        """With no environment the data is raw, so ``VecNormalize`` before or after would change the network's units."""
-        if self._n_updates and self._had_normalizer and self.env is None:
-            raise ValueError("This model trained under VecNormalize. Load it with that environment, or call set_env.")
-        if self._n_updates and self._had_no_env and self._normalizes():
+        """The network reads its data in the units that it was trained in."""
+        if self._n_updates and self._had_normalizer and self._vec_normalize_env is None:
+            raise ValueError("This model trained under VecNormalize. Give it that wrapper, with its saved statistics.")
+        if self._n_updates and self._had_normalizer is False and self._normalizes():
             raise ValueError(
-                "This model trained without an environment, in the data's own units. Give it the environment "
-                "without VecNormalize: it standardises observations and rewards itself."
+                "This model trained in the data's own units. Give it the environment without VecNormalize: it "
+                "standardises observations and rewards itself."
             )
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        is_first = self.env is None and self.num_timesteps == 0
+        super().set_env(env, force_reset)
+        if is_first and self.env is not None and self.seed is not None:
+            self.env.seed(self.seed)
 
     def _prepare_training(self) -> None:
         self._check_normalizer()
@@ -125,7 +130,7 @@ class TwoPhaseAlgorithm(CarefulAlgorithm):
             if self._new_to_normalizer or normalizer.ret_rms.count < 1:
                 store.show_to(normalizer)
             self._new_to_normalizer = False
-        self._had_normalizer, self._had_no_env = self._normalizes(), self.env is None
+        self._had_normalizer = self._normalizes()
         self._had_normalized_rewards = self._vec_normalize_env is not None and self._vec_normalize_env.norm_reward
 
     def learn(

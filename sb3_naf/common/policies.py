@@ -15,7 +15,7 @@ from sb3_naf.common.actions import first_choices, to_buffer
 from sb3_naf.common.arguments import checked_deviation, refuse_arguments
 from sb3_naf.common.checks import DIVERGED, Observation, is_finite
 from sb3_naf.common.heads import SoftmaxHead
-from sb3_naf.common.networks import GaussianNetwork, QuadraticNetwork, SoftmaxNetwork
+from sb3_naf.common.networks import QNetwork, QuadraticNetwork, SoftmaxNetwork
 
 
 class QPolicy(BasePolicy):
@@ -48,8 +48,6 @@ class QPolicy(BasePolicy):
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
     box_network: ClassVar[type[QuadraticNetwork]] = QuadraticNetwork
     discrete_network: ClassVar[type[SoftmaxNetwork]] = SoftmaxNetwork
-    # Whether that network's V is max Q, and not the soft maximum.
-    hard_max: ClassVar[bool] = False
     q_net: QuadraticNetwork | SoftmaxNetwork
     q_net_target: QuadraticNetwork | SoftmaxNetwork
     exploration_std: th.Tensor
@@ -120,11 +118,9 @@ class QPolicy(BasePolicy):
         self.set_training_mode(False)
 
     @classmethod
-    def has_soft_value(cls, action_space: spaces.Space) -> bool:
-        """Whether V is the soft maximum of Q. An algorithm takes one kind of policy or the other."""
-        if isinstance(action_space, spaces.Box):
-            return issubclass(cls.box_network, GaussianNetwork)
-        return not cls.hard_max
+    def network_for(cls, action_space: spaces.Space) -> type[QNetwork]:
+        """An algorithm's loss is written for the head of one kind of network."""
+        return cls.box_network if isinstance(action_space, spaces.Box) else cls.discrete_network
 
     @property
     def acting_net(self) -> Any:

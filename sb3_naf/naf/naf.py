@@ -61,7 +61,6 @@ class NAF(QAlgorithm):
         self.exploration_correlation = exploration_correlation
         self.td_loss = td_loss
         self._noise = np.empty(0)
-        self._had_demonstrations = False
         super().__init__(policy, env, *args, **kwargs)
 
     def _check_settings(self) -> None:
@@ -73,7 +72,7 @@ class NAF(QAlgorithm):
             raise ValueError(f"td_loss must be one of {list(losses.TD_LOSSES)}, not {self.td_loss!r}.")
 
     def _sync_policy(self) -> None:
-        self._had_demonstrations |= self._uses_demonstrations
+        super()._sync_policy()
         size = DEMONSTRATED_EXPLORATION_STD if self._had_demonstrations else DEFAULT_EXPLORATION_STD
         default = size / get_action_dim(self.action_space) ** 0.25 if self.action_noise is None else 0.0
         self.policy.exploration_std.fill_(default if self.exploration_std is None else self.exploration_std)

@@ -44,6 +44,7 @@ def fixed_parameters(
     :param offline_only: Whether trials stop after the offline phase
     :param box_actions: Whether the actions are continuous: a uniformly random one is then a jolt that teaches little
     """
+    one_sided, weighted = settings.get("one_sided", True), settings.get("importance_clip", 1) is not None
     reasons = [
         (given, given),
         ("gamma" in given, ["one_minus_gamma"]),
@@ -51,13 +52,11 @@ def fixed_parameters(
         ("replay_buffer_class" in settings, ["n_steps"]),
         (settings.get("target_update_interval", 1) > 1, ["tau"]),
         (settings.get("action_noise") is not None, ["exploration_std"]),
-        (
-            settings.get("demonstrations") is None,
-            ["offline_steps", "demo_fraction", "margin", "margin_coef", "kl_coef"],
-        ),
+        (settings.get("demonstrations") is None, ["offline_steps", "demo_fraction", "margin", "margin_coef"]),
+        (not (one_sided and (weighted or box_actions)), ["kl_coef"]),
         (box_actions, ["exploration_final_eps"]),
         # On importance-weighted demonstrations, NAC's V tracks the mean.
-        (offline_only and settings.get("one_sided", True) and settings.get("importance_clip", 1), ["expectile"]),
+        (offline_only and one_sided and weighted, ["expectile"]),
         ("replay_buffer_kwargs" in given, settings.get("replay_buffer_kwargs") or ()),
         (offline_only, ["demo_fraction", "exploration_std", "exploration_final_eps", "exploration_fraction", *_HER]),
     ]

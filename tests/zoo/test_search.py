@@ -31,7 +31,7 @@ def test_search_then_train_with_trial_zero(algo, env, train, load):
     assert train(f"-c mine.yml {SEARCH}", algo, env) is None
     first, second = trials()
     assert first.params != second.params
-    idle = {"offline_steps", "demo_fraction", "kl_coef"} | ({"exploration_final_eps"} if "Line" in env else set())
+    idle = {"offline_steps", "demo_fraction"} | ({"exploration_final_eps"} if "Line" in env else set())
     assert first.params.keys() == search.SPACES[algo].keys() - idle
     model = load(train(f"-c mine.yml {STUDY} --trial-id 0", algo, env))
     assert (model.tau, model.gamma) == (first.params["tau"], 1 - first.params["one_minus_gamma"])
@@ -59,9 +59,14 @@ def test_search_with_demonstrations(budget, train, record):
 
 
 def test_the_offline_phase_is_searched_only_with_demonstrations():
-    for name in ("offline_steps", "kl_coef"):
-        assert name in search.fixed_parameters({}, [], offline_only=False)
-        assert name not in search.fixed_parameters({"demonstrations": "demos"}, [], offline_only=False)
+    assert "offline_steps" in search.fixed_parameters({}, [], offline_only=False)
+    assert "offline_steps" not in search.fixed_parameters({"demonstrations": "demos"}, [], offline_only=False)
+
+
+def test_the_kl_term_is_searched_where_it_exists():
+    assert "kl_coef" not in search.fixed_parameters({}, [], offline_only=False)
+    for settings in ({"importance_clip": None}, {"one_sided": False}):
+        assert "kl_coef" in search.fixed_parameters(settings, [], offline_only=False)
 
 
 def test_the_expectile_is_searched_where_it_counts():
