@@ -33,9 +33,11 @@ LEARNERS = {
     "SAC": (SAC, "Pendulum-v1", {}),
     "TD3": (TD3, "Pendulum-v1", {}),
     "TQC": (TQC, "Pendulum-v1", {}),
+}
+DISCRETE_LEARNERS = {
     "NAC": (NAC, "CartPole-v1", {}),
     "NAC compiled": (NAC, "CartPole-v1", {"compile": True}),
-    "NAC shared": (NAC, "CartPole-v1", SHARED),
+    "NAC unweighted": (NAC, "CartPole-v1", {"importance_clip": None}),
     # At its final exploration rate from the start, since a random step skips the network.
     "DQN": (DQN, "CartPole-v1", {"exploration_initial_eps": 0.05}),
 }
@@ -47,7 +49,7 @@ TARGETS = {
     ("NAF shared compiled", "SAC"): (8, 5),
     ("NAF shared compiled", "SBX fastest"): (1.3, 2),
     ("NAC", "DQN"): (2, 1.3),
-    ("NAC shared", "DQN"): None,
+    ("NAC unweighted", "DQN"): None,
     ("NAC compiled", "DQN"): None,
 }
 
@@ -85,20 +87,15 @@ def take_turns(timers, n_turns, n_steps):
     return {name: np.array([turn[name] for turn in turns]) for name in timers}
 
 
-def steps(args):
-    sbx = None
-    if args.sbx_python:
-        worker = Path(__file__).with_name("speed_worker.py")
-        env = os.environ | {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        sbx = subprocess.Popen([args.sbx_python, worker], env=env, **pipes)
+def race(args, learners, sbx=None):
     results = {}
     for column, (width, n_steps) in enumerate([(64, 150), (256, 50)]):
         timers = {
             name: Timer(algorithm, env_id, width, device=args.device, **settings)
-            for name, (algorithm, env_id, settings) in LEARNERS.items()
+            for name, (algorithm, env_id, settings) in learners.items()
         }
-        timers |= {f"floor, {n} trunk(s)": MatrixFloor(width, n, args.device) for n in (1, 2)}
+        if "NAF" in timers:
+            timers |= {f"floor, {n} trunk(s)": MatrixFloor(width, n, args.device) for n in (1, 2)}
         peers = {f"SBX {name}": SbxTimer(sbx, name, width) for name in ("SAC", "TD3", "DDPG") if sbx}
         ms = take_turns(timers | peers, args.turns, n_steps)
         if peers:
@@ -116,9 +113,22 @@ def steps(args):
                 if peer in ms
             },
         }
-    if sbx:
-        sbx.communicate()
     return results
+
+
+def steps(args):
+    if not args.sbx_python:
+        return race(args, LEARNERS)
+    worker = Path(__file__).with_name("speed_worker.py")
+    env = os.environ | {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
+    with subprocess.Popen(
+        [args.sbx_python, worker], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as sbx:
+        return race(args, LEARNERS, sbx)
+
+
+def discrete_steps(args):
+    return race(args, DISCRETE_LEARNERS)
 
 
 def scaling(args):
@@ -182,7 +192,7 @@ def time_to_threshold(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (steps, scaling, latency, time_to_threshold)}
+    parts = {part.__name__: part for part in (steps, discrete_steps, scaling, latency, time_to_threshold)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument("--sbx-python", help="the Python of an environment with sbx-rl; without it SBX is left out")

@@ -33,7 +33,7 @@ def build(method, env, log):
         reward_scaler=preprocessing.MultiplyRewardScaler(float(np.mean(log["rewards"] ** 2) ** -0.5)),
         **{f"{part}_encoder_factory": encoder for part in parts},
         **shared,
-    ).create()
+    ).create("cpu")  # its default, "cpu:0", is another device to the compiler
 
 
 class CachedPicker(dataset.BasicTransitionPicker):
