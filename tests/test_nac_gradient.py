@@ -10,7 +10,7 @@ from sb3_naf import NAC
 from sb3_naf.common.heads import COVARIANCE_WEIGHT
 from sb3_naf.common.losses import CLONING_ROUNDING
 from sb3_naf.common.update import Batch
-from sb3_naf.nac.objective import COVERAGE, COVERAGE_HORIZON, MEDIAN_PULL
+from sb3_naf.nac.objective import COVERAGE, COVERAGE_HORIZON
 from tests.toys import VECTOR, Bandit, Noise
 
 PAPER = {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "importance_clip": None}
@@ -155,7 +155,7 @@ def test_the_default_gradient_on_a_box():
     assert log_ratio.min() < 0 < log_ratio.max()
     for rows in (shown, ~shown):
         assert push[rows].min() < 0 < push[rows].max()
-    pull = MEDIAN_PULL * beta * shown * (towards_the_log * pi.mean).sum(1)
+    pull = beta * shown * (towards_the_log * pi.mean).sum(1)
     policy_term = -weights * push.clamp(min=0) * natural_score(pi, actions) - pull
     expectile = th.where(shown, 0.5, 0.8)
     value_term = weights * th.where(advantage > 0, expectile, 1 - expectile) * (target - v) ** 2

@@ -13,8 +13,6 @@ SoftHead = GaussianHead | SoftmaxHead
 COVERAGE = 2.0
 # That term costs return at every step, so it falls once values add up more than this many rewards.
 COVERAGE_HORIZON = 4.0
-# The weight of the pull of mu towards the median logged action, in units of beta.
-MEDIAN_PULL = 0.3
 
 
 class Rows(NamedTuple):
@@ -78,7 +76,7 @@ def one_sided_losses(head: SoftHead, rows: Rows, expectile: float, kl_coef: floa
     if isinstance(head, GaussianHead):
         # Where mu has strayed from the log the weights vanish, and nothing else would fetch it back.
         pull = (demonstrated * losses.median_cloning(head.mean, actions)).mean()
-        return policy_loss.addcmul(beta, pull, value=MEDIAN_PULL), value_loss
+        return policy_loss.addcmul(beta, pull), value_loss
     # A log barrier: each action is tried in inverse proportion to what it is thought to lose.
     coverage = alpha * (COVERAGE_HORIZON / value_size).clamp_(max=1)
     return policy_loss.addcmul(coverage, (own * head.mean_log_prob()).mean(), value=-COVERAGE), value_loss
