@@ -12,8 +12,9 @@ def draw(logs, methods, path):
             steps = [0, *seeds[0]["online"]][: len(seeds[0]["returns"])]
             draw_curve(axis, steps, [run["returns"] for run in seeds], method, methods.index(method))
         axis.axhline(np.mean([run["logged"] for run in runs]), color="black", linestyle=":", label="the log")
-        axis.set_xscale("symlog", linthresh=250, linscale=0.3)
+        axis.set_xscale("symlog", linthresh=250, linscale=0.5)
         axis.set(title=log, xlabel="Steps after the offline phase", ylabel="Return", xlim=(-30, None))
+        axis.set_xticks([0, 1000, 10_000], ["0", "1,000", "10,000"])
     save(figure, path)
 
 
@@ -41,11 +42,11 @@ def report(results, methods, path):
     for log, group in logs.items():
         (random_return,) = results[f"{log}, random policy"]["returns"]
         rows = [
-            [method, spread([run["returns"][0] for run in seeds]), *online_cells(seeds, random_return)]
+            [method, len(seeds), spread([run["returns"][0] for run in seeds]), *online_cells(seeds, random_return)]
             for method, seeds in grouped(group, "method").items()
         ]
         title = f"{log} ({spread([np.mean([run['logged'] for run in group])])})"
-        print(table([title, "Offline", "At the end", "Worst dip", "While learning"], rows))
+        print(table([title, "Seeds", "Offline", "At the end", "Worst dip", "While learning"], rows))
 
 
 def report_times(times):
