@@ -5,7 +5,7 @@
 CartPole-v1:
   n_timesteps: 8000
 
-# Not tuned: a first guess. Without demonstrations, some seeds fall short.
+# Not tuned: a first guess. Some seeds fall short.
 Acrobot-v1:
   n_timesteps: 10000
   learning_rate: lin_0.001
