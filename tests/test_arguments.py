@@ -133,8 +133,9 @@ def explored_offsets(n_envs=1, case=NAF_CASE, **settings):
 
 def test_naf_explores_by_default_and_action_noise_takes_over():
     default = explored_offsets()
-    assert default.std() == pytest.approx(0.5, abs=0.07)
-    assert np.corrcoef(default[:-1, 0], default[1:, 0])[0, 1] == pytest.approx(0.6, abs=0.1)
+    assert default.std() == pytest.approx(0.42, abs=0.05)
+    for offsets, correlation in (default, 0), (explored_offsets(exploration_correlation=0.6), 0.6):
+        assert np.corrcoef(offsets[:-1, 0], offsets[1:, 0])[0, 1] == pytest.approx(correlation, abs=0.1)
     assert explored_offsets(exploration_std=0.1, exploration_correlation=0).std() == pytest.approx(0.1, abs=0.01)
     np.testing.assert_allclose(
         explored_offsets(action_noise=NormalActionNoise(np.full(2, 0.2), np.zeros(2))), 0.2, atol=1e-5

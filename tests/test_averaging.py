@@ -58,3 +58,24 @@ def test_the_export_is_of_the_average(case):
     assert_acts_with(policy, "q_net_target")
     exported = th.export.export(policy, (th.as_tensor(OBS),)).module()(th.as_tensor(OBS))
     np.testing.assert_allclose(exported.detach(), greedy(policy, OBS), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "slowdown"),
+    [
+        ({"gradient_steps": 10}, 10),
+        ({"gradient_steps": 10, "train_freq": 5}, 2),
+        ({"gradient_steps": 30, "train_freq": (1, "episode")}, 3),
+        ({"gradient_steps": 1, "train_freq": 5}, 1),
+        ({"gradient_steps": -1}, 1),
+        ({"gradient_steps": 10, "tau": 0.02}, 1),
+    ],
+)
+def test_the_default_target_moves_no_faster_with_more_updates_a_step(case, settings, slowdown):
+    model = case.model(learning_rate=0.0, **settings).learn(10)
+    online, target = (
+        next(network.advantage_net.biases[-1:].parameters()) for network in (model.q_net, model.q_net_target)
+    )
+    target.copy_(online.detach() + 1)
+    model.train(1)
+    th.testing.assert_close(target - online, th.full_like(target, 1 - model.tau / slowdown))

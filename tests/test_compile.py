@@ -8,7 +8,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_naf import NAC, NAF
 from sb3_naf.baselines import PCL, DQfD
-from tests.toys import CASES, greedy, observations, only
+from tests.toys import CASES, NAF_CASE, greedy, observations, only
 
 
 class Extractor(BaseFeaturesExtractor):
@@ -49,6 +49,10 @@ def test_both_paths_agree_with_priorities_and_what_a_batch_carries_besides(case)
     models = [case.model(demonstrations=demos, prioritized_replay=True, compile=c).learn(20) for c in (True, False)]
     assert_same_state(*models)
     np.testing.assert_allclose(*(model.replay_buffer.priorities.errors for model in models), atol=1e-3)
+
+
+def test_both_paths_agree_on_imagined_steps():
+    assert_same_state(*(NAF_CASE.model(prioritized_replay=True, compile=c).learn(20) for c in (True, False)))
 
 
 def test_both_paths_agree_with_a_custom_extractor_and_optimiser():

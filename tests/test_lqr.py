@@ -1,5 +1,6 @@
 import gymnasium as gym
 import numpy as np
+import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
@@ -26,7 +27,9 @@ class Linear(gym.Env):
         return self.x.astype(np.float32), reward, False, False, {}
 
 
-def test_naf_recovers_the_riccati_gain_value_and_curvature():
+# A model's error in the reward near the set point adds up over the horizon, and shifts V as a whole.
+@pytest.mark.parametrize(("imagination", "largest_shift"), [(False, 0), (True, 0.15)])
+def test_naf_recovers_the_riccati_gain_value_and_curvature(imagination, largest_shift):
     cost = np.eye(2)
     for _ in range(200):
         curvature = R + GAMMA * B.T @ cost @ B
@@ -34,14 +37,15 @@ def test_naf_recovers_the_riccati_gain_value_and_curvature():
         cost = np.eye(2) + GAMMA * A.T @ cost @ (A - B @ gain)
 
     # One-step returns: longer ones would charge the exploration noise to the value.
-    model = NAF("MlpPolicy", TimeLimit(Linear(), 4), gamma=GAMMA, n_steps=1, learning_rate=lambda p: 2e-3 * p, seed=0)
-    model.learn(6000)
+    settings = {"gamma": GAMMA, "n_steps": 1, "learning_rate": lambda p: 2e-3 * p, "imagination": imagination}
+    model = NAF("MlpPolicy", TimeLimit(Linear(), 4), seed=0, **settings).learn(6000)
 
     x = np.random.default_rng(0).uniform(-0.8, 0.8, (200, 2)).astype(np.float32)
     u = model.predict(x, deterministic=True)[0]
     np.testing.assert_allclose(-np.linalg.lstsq(x, u, rcond=None)[0].T, gain, atol=0.03)
     value = -np.einsum("ni,ij,nj->n", x, cost, x)
-    assert np.abs(model.policy.value(x) - value).mean() < 0.05 * np.abs(value).mean()
+    error = model.policy.value(x) - value
+    assert np.abs(error - error.mean().clip(-largest_shift, largest_shift)).mean() < 0.05 * np.abs(value).mean()
     for offset in np.array([[0.5, 0.5], [0.5, -0.5]]):
         loss = model.policy.value(x) - model.policy.q_value(x, u + offset)
         np.testing.assert_allclose(loss.mean(), offset @ curvature @ offset, rtol=0.08)

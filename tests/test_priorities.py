@@ -64,7 +64,7 @@ def test_the_weights_remove_the_bias(beta, low, high):
 
 
 def test_a_weight_counts_like_copies_of_its_row(case):
-    model = case.model(prioritized_replay=True).learn(20)
+    model = case.model(prioritized_replay=True, **case.model_free).learn(20)
     batch = model._draw(3, 0.0)
     copies = th.tensor([0, 0, 2])
 

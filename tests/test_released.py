@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from stable_baselines3 import SAC
 
-from sb3_naf import NAC
+from sb3_naf import NAC, NAF
 from sb3_naf.common.formats import MODEL_FORMAT
 from tests.toys import NAC_CASE, NAF_CASE, greedy
 from tests.write_released import RELEASED, STORED
@@ -45,6 +45,12 @@ def test_a_model_of_format_1_keeps_its_settings():
     assert (model.format, model.max_deviation, model.policy.act_with_target) == (MODEL_FORMAT, None, False)
     with pytest.raises(ValueError, match="importance_clip needs a network"):
         NAC.load(FIRST / "NAC.zip", importance_clip=1.0)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_naf_from_before_imagination_goes_on_without_it(number):
+    model = NAF.load(RELEASED / f"format_{number}" / "NAF.zip")
+    assert (model.policy.local_model, model.policy.act_with_target, model.tau) == (None, False, 0.01)
 
 
 def test_a_released_sac_with_our_buffer_trains_on():

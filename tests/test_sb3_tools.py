@@ -213,7 +213,8 @@ def test_a_custom_extractor_gets_raw_observations_and_the_right_mode(case):
 
 
 def test_a_custom_optimiser_and_gradient_clipping(case):
-    model = case.model(learning_rate=0.5, max_grad_norm=0.01, policy_kwargs={"optimizer_class": th.optim.SGD}).learn(10)
+    settings = {"learning_rate": 0.5, "max_grad_norm": 0.01, "policy_kwargs": {"optimizer_class": th.optim.SGD}}
+    model = case.model(**settings, **case.model_free).learn(10)
     before = weights(model.q_net)
     model.train(1, 8)
     assert (weights(model.q_net) - before).norm().item() == pytest.approx(0.005, rel=1e-3)

@@ -70,6 +70,11 @@ class Case:
     def demos(self, env=None, n_episodes=3):
         return random_demos(env or self.env(), n_episodes)
 
+    @property
+    def model_free(self):
+        """The settings under which an update is the gradient of one loss for each row, and no more."""
+        return {"imagination": False} if self.algorithm is NAF else {}
+
     def model(self, env=None, policy="MlpPolicy", **settings):
         small = {"learning_starts": 5, "batch_size": 8, "buffer_size": 500, "offline_steps": 20, "seed": 0}
         policy_kwargs = {"net_arch": [16], **settings.pop("policy_kwargs", {})}

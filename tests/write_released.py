@@ -16,7 +16,10 @@ def write(case, folder):
     demos, obs = case.demos(), observations(VECTOR, 30)
     cap = [0.5, 10] if case is NAC_BOX_CASE else None
     settings = {"buffer_size": 50, "learning_rate": 1e-2, "policy_kwargs": {"net_arch": [8]}, "device": "cpu"}
-    model = case.model(demonstrations=demos, max_deviation=cap, **settings).learn(25)
+    # From scratch at first, so that NAF has a local model.
+    model = case.model(max_deviation=cap, **settings).learn(10)
+    model.set_demonstrations(demos)
+    model.learn(15, reset_num_timesteps=False)
     model.save(folder / f"{case}.zip")
     model.save_replay_buffer(folder / f"{case}_buffer.pkl")
     model.policy.save(folder / f"{case}_policy.pt")

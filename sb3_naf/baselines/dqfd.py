@@ -39,9 +39,7 @@ class DQfD(HardQAlgorithm):
             arguments.require_size(name, getattr(self, name))
 
     def _extras(self, buffer: DemoReplayBuffer, chosen: rows.Rows) -> dict[str, Any]:
-        """The first step of each n-step return."""
-        step = rows.gather(buffer, chosen, 1, self.gamma, self._vec_normalize_env)
-        return {"rewards": step.rewards, "next_observations": step.next_observations, "discounts": step.discounts}
+        return self._first_steps(buffer, chosen)
 
     def _target(self, batch: Batch) -> th.Tensor:
         """The 1-step target, and beside it the n-step one if that is another."""

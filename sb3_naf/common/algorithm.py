@@ -41,8 +41,8 @@ class QAlgorithm(ExploringAlgorithm):
     :param buffer_size: The number of online transitions to keep. Demonstrations do not count.
     :param learning_starts: Steps before the first online update. They are random only if the model is untrained.
     :param batch_size: Transitions in each update
-    :param tau: How far the target network moves at each of its updates. By default ``default_tau``, or 1 (a hard
-        copy) if ``target_update_interval`` is above 1.
+    :param tau: How far the target network moves at each of its updates. By default ``default_tau``, shared among
+        the updates of a step if there are several, or 1 (a hard copy) if ``target_update_interval`` is above 1.
     :param gamma: The discount factor
     :param train_freq: Update every so many steps, or ``(n, "step")`` or ``(n, "episode")``
     :param gradient_steps: Updates each time, or -1 for as many as steps were taken
@@ -223,13 +223,13 @@ class QAlgorithm(ExploringAlgorithm):
     def _setup_model(self) -> None:
         # load() sets attributes and calls this, so defaults are settled here and not in the constructor.
         check_format("model", self.format, MODEL_FORMAT)
-        if self.format == 1:
-            self._migrate_format_1()
+        self._migrate()
+        self.format = MODEL_FORMAT
         self._check_spaces(self.observation_space, self.action_space)
         self._check_policy()
+        self._settle_buffer()
         if self.tau is None:
             self.tau = self._default_tau()
-        self._settle_buffer()
         self._setup_lr_schedule()
         self._convert_train_freq()
         self._check_settings()
@@ -245,9 +245,10 @@ class QAlgorithm(ExploringAlgorithm):
         self.max_deviation = self.max_deviation  # now that there is a policy to hand it to
         self._sync_policy()
 
-    def _migrate_format_1(self) -> None:
-        """Set what a file of format 1 lacks, so that its model acts as it did."""
-        self.format, self._acts_with_average = MODEL_FORMAT, False
+    def _migrate(self) -> None:
+        """Set what a file of an earlier format lacks, so that its model acts as it did."""
+        if self.format < 2:
+            self._acts_with_average = False
 
     def _own_policy_kwargs(self) -> dict[str, Any]:
         """What the algorithm asks of its policy."""
@@ -340,18 +341,28 @@ class QAlgorithm(ExploringAlgorithm):
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         self._is_offline = False
-        self._record("train", self._update(gradient_steps, batch_size or self.batch_size, self.demo_fraction))
+        batch_size, tau = batch_size or self.batch_size, self.tau / self._target_slowdown()
+        self._record("train", self._update(gradient_steps, batch_size, self.demo_fraction, tau))
+
+    def _target_slowdown(self) -> float:
+        """The default tau is per step: a target that sped up with the updates would outrun the data, and diverge."""
+        if not self._tau_is_default or self.tau != self._default_tau() or self.target_update_interval > 1:
+            return 1.0
+        n_steps: float = self.train_freq.frequency * self.n_envs
+        if self.train_freq.unit == TrainFrequencyUnit.EPISODE:
+            n_steps *= self.num_timesteps / max(self._episode_num, 1)
+        return max(1.0, self.gradient_steps / max(n_steps, 1))
 
     def _train_offline(self, log_prefix: str) -> None:
         self._is_offline = True
-        self._record(log_prefix, self._update(1, self.batch_size, demo_fraction=1.0))
+        self._record(log_prefix, self._update(1, self.batch_size, 1.0, self.tau))
 
-    def _update(self, n_updates: int, batch_size: int, demo_fraction: float) -> LossTerms:
+    def _update(self, n_updates: int, batch_size: int, demo_fraction: float, tau: float) -> LossTerms:
         """Make updates at the schedule's current learning rate, and return the last one's loss."""
         settings = self.max_grad_norm, self.weight_decay, self.compile
         key = (self.policy.optimizer, settings, *(getattr(self, name) for name in self.loss_settings))
         if self._updater is None or self._updater[0] != key:
-            self._updater = key, Updater(self.policy, self._batch_loss, *settings)
+            self._updater, self._drawn = (key, Updater(self.policy, self._batch_loss, *settings)), None
         _, updater = self._updater
         learning_rate = self.lr_schedule(self._current_progress_remaining)
         for group in self.policy.optimizer.param_groups:
@@ -361,17 +372,20 @@ class QAlgorithm(ExploringAlgorithm):
         for remaining in range(n_updates, 0, -1):
             batch = self._next_batch(batch_size, demo_fraction, remaining)
             if self._n_updates % CALIBRATION_INTERVAL == 0:
-                self._calibrate(demo_fraction)
+                self._calibrate_on(self._sample(CALIBRATION_SIZE, demo_fraction, n_steps=1))
             target_is_due = (self._n_updates + 1) % self.target_update_interval == 0
-            terms = updater(batch, self.tau if target_is_due else 0.0)
+            self._before_update(learning_rate)
+            terms = updater(batch, tau if target_is_due else 0.0)
             self._n_updates += 1
             if batch.rows is not None:
                 errors = terms.pop(TD_ERRORS).cpu().numpy()[:, 0]
                 rows.report_errors(self.replay_buffer, batch.rows.cpu().numpy(), errors)
         return terms
 
-    def _calibrate(self, demo_fraction: float) -> None:
-        batch = self._sample(CALIBRATION_SIZE, demo_fraction, n_steps=1)
+    def _before_update(self, learning_rate: float) -> None:
+        """Change the weights outside the loss, and so outside a compiled graph."""
+
+    def _calibrate_on(self, batch: Batch) -> None:
         # The target sees the same sample, so the two always share their units.
         for network in (self.policy.q_net, self.policy.q_net_target):
             network.calibrate(batch.observations, batch.rewards)

@@ -93,10 +93,18 @@ class ReplayAlgorithm(TwoPhaseAlgorithm):
         elif self._extras is None:
             return self._sample(size, demo_fraction, self.n_steps)
         else:
-            chosen = rows.uniform(buffer, size, demo_fraction)
+            chosen = self._choose_rows(buffer, size, demo_fraction)
         if self._extras is not None and self.n_steps > 1:
             more["extras"] = self._extras(buffer, chosen)
         return rows.gather(buffer, chosen, self.n_steps, self.gamma, self._vec_normalize_env)._replace(**more)
+
+    def _choose_rows(self, buffer: DemoReplayBuffer, size: int, demo_fraction: float) -> rows.Rows:
+        return rows.uniform(buffer, size, demo_fraction)
+
+    def _first_steps(self, buffer: DemoReplayBuffer, chosen: rows.Rows) -> dict[str, Any]:
+        """The first step of each n-step return, for use as ``_extras``."""
+        step = rows.gather(buffer, chosen, 1, self.gamma, self._vec_normalize_env)
+        return {"rewards": step.rewards, "next_observations": step.next_observations, "discounts": step.discounts}
 
     def _sample(self, size: int, demo_fraction: float, n_steps: int) -> Batch:
         """Transitions drawn uniformly."""

@@ -1,6 +1,6 @@
 """The format numbers of stored files. Raise one with each change that needs a migration."""
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 BUFFER_FORMAT = 1
 
 

@@ -69,6 +69,10 @@ class QuadraticHead:
             return self.value.add((whitened * whitened).sum(1, keepdim=True), alpha=-0.5)
         return self.value.addcmul(whitened, whitened, value=-0.5)
 
+    def advantage_around(self, peak: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """A(s, a) with mu at ``peak``."""
+        return self._whiten(actions - peak).square().sum(1, keepdim=True).mul(-0.5)
+
     def with_fixed_peak(self) -> "QuadraticHead":
         """The same Q, whose gradient reaches L alone."""
         return QuadraticHead(self.value.detach(), self.mean.detach(), self.log_diagonal, self.lower, self.lower_index)

@@ -26,9 +26,10 @@ class TemperatureMixin(QAlgorithm):
         self._auto_temperature = AUTO_TEMPERATURE
         super().__init__(*args, **kwargs)
 
-    def _migrate_format_1(self) -> None:
-        super()._migrate_format_1()
-        self._auto_temperature = 0.1
+    def _migrate(self) -> None:
+        super()._migrate()
+        if self.format < 2:
+            self._auto_temperature = 0.1
 
     def _check_settings(self) -> None:
         super()._check_settings()

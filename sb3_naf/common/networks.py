@@ -19,6 +19,8 @@ from sb3_naf.demonstrations import arrays
 
 # Values are sums of many rewards: without this gain, the weights need thousands of updates to reach them.
 VALUE_GAIN = 20.0
+# Added to the variance that layer norm divides by.
+NORM_FLOOR = 1e-5
 # Bounds a Gaussian policy's deviation along each axis, given the later axes. The action bounds are -1 and 1.
 # Its soft value grows without limit as it widens, and its importance weights vanish as it narrows.
 LEAST_DEVIATION, MOST_DEVIATION = 0.1, 1.0
@@ -39,6 +41,7 @@ class Trunk(nn.Module):
         self.biases = nn.ParameterList(layer.bias for layer in layers)
         self.activations = nn.ModuleList(activation_fn() for _ in widths)
         self.layer_norm = layer_norm
+        self.norm_floor = NORM_FLOOR
 
     def forward(self, x: th.Tensor) -> th.Tensor:
         # The containers' own iterators would take longer than the arithmetic.
@@ -48,7 +51,7 @@ class Trunk(nn.Module):
         for activation, (weight, bias) in zip(modules["activations"], layers, strict=False):
             x = th.addmm(bias, x, weight)
             if normalise:
-                x, normalise = th.layer_norm(x, bias.shape), False
+                x, normalise = th.layer_norm(x, bias.shape, eps=self.norm_floor), False
             x = x.relu_() if type(activation) is nn.ReLU else activation(x)
         weight, bias = next(layers)
         return th.addmm(bias, x, weight)
@@ -117,7 +120,9 @@ class QNetwork(nn.Module):
 
     def value(self, obs: PyTorchObs) -> th.Tensor:
         """V alone, which is all that a target needs."""
-        features = self.features(obs)
+        return self.value_of(self.features(obs))
+
+    def value_of(self, features: th.Tensor) -> th.Tensor:
         if self.value_net is None:
             return self.value_gain * self.advantage_net.forward(features)[:, -1:]
         return self.value_gain * self.value_net.forward(features)

@@ -37,6 +37,14 @@ def uniform(buffer: DemoReplayBuffer, size: int, demo_fraction: float) -> Rows:
     return Rows(np.random.randint(n_demonstrations, size=share), np.random.randint(n_online, size=size - share))
 
 
+def recent(buffer: DemoReplayBuffer, size: int, demo_fraction: float) -> Rows:
+    """Like ``uniform``, but an online transition's chance grows linearly from the oldest's, 0, to the newest's."""
+    rows, n_online = uniform(buffer, size, demo_fraction), _counts(buffer)[1]
+    # The later of two uniform draws.
+    ranks = np.maximum(rows.online, np.random.randint(n_online, size=len(rows.online)))
+    return rows._replace(online=(ranks + buffer.pos * buffer.n_envs) % max(n_online, 1))
+
+
 def prioritized(
     buffer: DemoReplayBuffer, size: int, demo_fraction: float, alpha: float, beta: float, demo_bonus: float
 ) -> tuple[Rows, np.ndarray]:

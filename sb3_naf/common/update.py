@@ -226,7 +226,13 @@ class Updater:
         options: dict[str, Any] = {"guard_filter_fn": lambda guards: ["fields" in guard.name for guard in guards]}
         if self.policy.device.type == "cuda":
             options["triton.cudagraphs"] = True
-            for tensor in (*online, *target, *self.policy.buffers(), lr, tau, *(t for m in moments or [] for t in m)):
+            for tensor in (
+                *self.policy.parameters(),
+                *self.policy.buffers(),
+                lr,
+                tau,
+                *(t for m in moments or [] for t in m),
+            ):
                 th._dynamo.mark_static_address(tensor)
         else:
             options["cpp_wrapper"] = True

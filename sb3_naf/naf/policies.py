@@ -1,12 +1,47 @@
 """NAF's policies. Saved models name these classes by their import path."""
 
+from typing import Any
+
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 
+from sb3_naf.common.networks import NORM_FLOOR, Trunk
 from sb3_naf.common.policies import QPolicy
+from sb3_naf.naf.local_model import LocalModel
+
+# Imagination needs V's slope. With this, a trunk stays nearly linear among the data, and is still bounded far from it.
+IMAGINING_NORM_FLOOR = 1.0
 
 
 class NAFPolicy(QPolicy):
-    """NAF's policy for flat observations. See ``QPolicy`` for the parameters."""
+    """
+    NAF's policy for flat observations. It takes the parameters of ``QPolicy``, and:
+
+    :param imagination: The algorithm's, which sets it here. It adds ``local_model``, which only training uses.
+    """
+
+    def __init__(self, *args: Any, imagination: bool = False, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self.local_model: LocalModel | None = None
+        if imagination:
+            self.set_imagination(True)
+
+    def set_imagination(self, imagination: bool) -> None:
+        """Add a new local model or remove the present one, with what goes with it."""
+        parameters = self.optimizer.param_groups[0]["params"] = list(self.q_net.parameters())
+        self.local_model = None
+        if imagination:
+            sizes = self.q_net.features_extractor.features_dim, self.q_net.sizes[0]
+            self.local_model = LocalModel(*sizes).to(self.device)
+            parameters.extend(self.local_model.parameters())
+        for module in self.modules():
+            if isinstance(module, Trunk):
+                module.norm_floor = IMAGINING_NORM_FLOOR if imagination else NORM_FLOOR
+        # What is fitted to the transitions, and so can memorise them.
+        fitted = self.local_model, self.q_net.value_net
+        self.fitted_weights: list[Any] = [weight for part in fitted if part is not None for weight in part.parameters()]
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), "imagination": self.local_model is not None}
 
 
 MlpPolicy = NAFPolicy

@@ -1,0 +1,48 @@
+"""NAF's losses on imagined steps: the greedy action and one near it, from each replayed state."""
+
+import torch as th
+from torch.nn import functional as F
+
+from sb3_naf.common.heads import QuadraticHead
+
+# The deviation of the second action from the first, where the action bounds are -1 and 1. Wide enough to average over
+# the kinks in V: its exact gradient learns far less.
+PROBE_STD = 0.3
+# Bounds the root mean square distance from mu to its target.
+STEP_SIZE = 0.4
+# The size of the advantages, over the spread of the values, from which real returns have no say.
+ADVANTAGE_LIMIT = 0.25
+_TINY = 1e-12
+
+
+def alternatives(best: th.Tensor, noise: th.Tensor) -> th.Tensor:
+    """The two actions to imagine, as (2, batch, d), given standard normal noise."""
+    return th.stack((best, best.add(noise, alpha=PROBE_STD).clamp_(-1, 1)))
+
+
+def advantage_losses(head: QuadraticHead, actions: th.Tensor, gain: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    """
+    The losses of mu and of P that fit A(s, a) to ``gain``: the second action's return less the greedy one's.
+
+    The error's gradient in mu is P (a - mu) times the error, and P vanishes wherever Q is not concave. So mu follows
+    that gradient without P, to a target inside the box. Neither gradient depends on the errors' size.
+    """
+    best, other = actions
+    error = gain - head.advantage_around(best, other)
+    with th.no_grad():
+        # Clipping noisy targets holds mu off the bounds. The gain in this unit ends that as the quadratic comes to fit.
+        unit = ((error.square() + gain.square()) * (other - best).square()).mean().add_(_TINY).sqrt_()
+        target = best.addcmul(error / unit, other - best, value=STEP_SIZE).clamp_(-1, 1)
+    return F.mse_loss(head.mean, target) * best.shape[1], (error.square().mean() + _TINY).log()
+
+
+def value_target(greedy: th.Tensor, one_step: th.Tensor, n_step: th.Tensor) -> th.Tensor:
+    """
+    The imagined greedy step's return, plus a share of what the real episode went on to show: ``n_step - one_step``.
+
+    Imagined steps alone climb V's own errors, and V runs high. Real returns check that, but they include the cost of
+    the exploring actions. So they count less as single actions matter more.
+    """
+    spread = (greedy - greedy.mean()).abs().mean()
+    share = 1 - (greedy - one_step).abs().mean() / (ADVANTAGE_LIMIT * spread + _TINY)
+    return greedy.addcmul(n_step - one_step, share.clamp_(min=0))

@@ -1,0 +1,160 @@
+"""The local model and the imagined losses against known answers, and when NAF uses them."""
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_naf import NAF
+from sb3_naf.common import rows
+from sb3_naf.common.heads import QuadraticHead
+from sb3_naf.naf import imagined_losses
+from sb3_naf.naf.local_model import LocalModel, Steps
+from tests.toys import NAF_CASE, VECTOR, Bandit, Case, greedy, observations, weights
+
+B = th.tensor([[1.0, 0.0, -2.0], [0.5, 0.01, 0.0]])
+
+
+def step(states, actions, disturbance):
+    next_states = states + states.flip(1).sin() * th.tensor([1, 0.01, 1]) + actions @ B + disturbance
+    return Steps(states, actions, next_states[:, :1] - actions[:, 1:], next_states)
+
+
+def test_an_imagined_step_is_what_would_have_happened_under_the_same_disturbance():
+    th.manual_seed(0)
+    model = LocalModel(3, 2)
+    optimizer = th.optim.Adam(model.parameters(), 3e-3)
+    for update in range(600):
+        states, disturbance = th.randn(128, 3), th.randn(128, 3) * th.tensor([0.3, 0.003, 0.3])
+        actions = th.rand(2, 128, 2) * 2 - 1
+        real, other = (step(states, chosen, disturbance) for chosen in actions)
+        model.calibrate(real.next_states - states, 1 / (update + 1))
+        loss, rewards, next_states = model(real, actions)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    th.testing.assert_close((rewards[0], next_states[0]), (real.rewards, real.next_states))
+    # Each entry is as accurate in its own units, however small they are.
+    errors = (next_states[1] - other.next_states).abs().mean(0) / (other.next_states - real.next_states).abs().mean(0)
+    assert errors.max() < 0.2
+    assert (rewards[1] - other.rewards).abs().mean() < 0.2 * (other.rewards - real.rewards).abs().mean()
+
+
+def fit(q_function, n_rows=512):
+    """mu and P of one state, after following the imagined losses on a known Q."""
+    th.manual_seed(0)
+    parts = [th.zeros(1, size, requires_grad=True) for size in (2, 2, 1)]
+    optimizer = th.optim.Adam(parts)
+    for update in range(400):
+        optimizer.param_groups[0]["lr"] = 0.05 * (1 - update / 400)
+        head = QuadraticHead(None, *(part.expand(n_rows, -1) for part in parts), th.tril_indices(2, 2, -1))
+        actions = imagined_losses.alternatives(head.best_action().detach(), th.randn(n_rows, 2))
+        optimizer.zero_grad()
+        sum(imagined_losses.advantage_losses(head, actions, q_function(actions[1]) - q_function(actions[0]))).backward()
+        optimizer.step()
+    return head.mean[0].detach(), head.precision()[0].detach()
+
+
+@pytest.mark.parametrize("unit", [0.01, 100])
+def test_the_losses_find_the_peak_and_the_curvature_of_a_quadratic(unit):
+    peak, precision = th.tensor([0.2, -0.1]), th.tensor([[2.0, 0.5], [0.5, 1.0]])
+    mean, found = fit(lambda a: -0.5 * unit * ((a - peak) @ precision * (a - peak)).sum(1, keepdim=True))
+    th.testing.assert_close(mean, peak, atol=0.02, rtol=0)
+    th.testing.assert_close(found / unit, precision, atol=0.25, rtol=0)
+
+
+def test_mu_reaches_the_bounds_where_q_has_no_peak():
+    mean, _ = fit(lambda a: (a[:, :1] + 2).square() - 4 * a[:, 1:])
+    th.testing.assert_close(mean, th.tensor([1.0, -1.0]), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize(("advantage", "share"), [(0, 1), (1.25, 0.5), (2.5, 0), (100, 0)])
+def test_real_returns_count_less_as_single_actions_matter_more(advantage, share):
+    imagined, surprise = th.tensor([[30.0], [50.0]]), th.tensor([[4.0], [-2.0]])
+    target = imagined_losses.value_target(imagined, imagined - advantage, imagined - advantage + surprise)
+    th.testing.assert_close(target, imagined + share * surprise)
+
+
+@pytest.mark.parametrize("n_steps", [8, 25])
+def test_a_transitions_chance_grows_linearly_with_its_recency(n_steps):
+    model = NAF_CASE.model(make_vec_env(NAF_CASE.env, 2), buffer_size=20, learning_starts=100).learn(2 * n_steps)
+    held = min(n_steps, 10)
+    drawn = rows.recent(model.replay_buffer, 100_000, 0.5).online // 2
+    oldest_first = np.bincount(drawn)[np.arange(n_steps - held, n_steps) % 10] / len(drawn)
+    np.testing.assert_allclose(oldest_first, np.diff(np.linspace(0, 1, held + 1) ** 2), atol=0.005)
+
+
+@pytest.mark.parametrize(
+    ("n_actions", "space", "setting", "imagines"),
+    [
+        (2, VECTOR, None, True),
+        (2, VECTOR, False, False),
+        (1, VECTOR, None, False),
+        (1, VECTOR, True, True),
+        (2, spaces.Discrete(3), None, False),
+        (2, spaces.Box(-1, 1, (6000,)), None, False),
+    ],
+)
+def test_it_imagines_by_default_with_several_actions_and_a_vector(n_actions, space, setting, imagines):
+    case = Case(NAF, spaces.Box(-1, 1, (n_actions,)))
+    model = case.model(case.env(space), imagination=setting).learn(8)
+    assert ("train/model_loss" in model.logger.name_to_value) == imagines
+
+
+def test_settings_that_cannot_be_honoured_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="FlattenObservation"):
+        NAF_CASE.model(NAF_CASE.env(spaces.Discrete(3)), imagination=True)
+    with pytest.raises(ValueError, match="True, False or None"):
+        NAF_CASE.model(imagination="no")
+    with pytest.raises(ValueError, match="out of policy_kwargs"):
+        NAF_CASE.model(policy_kwargs={"imagination": True})
+    with pytest.raises(ValueError, match="with demonstrations"):
+        NAF_CASE.model(imagination=True, demonstrations=NAF_CASE.demos())
+    NAF_CASE.model(imagination=False).save(tmp_path / "plain")
+    with pytest.raises(ValueError, match="built without a local model"):
+        NAF.load(tmp_path / "plain", imagination=True)
+
+
+def test_demonstrations_end_imagination_for_good():
+    assert NAF_CASE.model(demonstrations=NAF_CASE.demos()).policy.local_model is None
+    model = NAF_CASE.model().learn(8)
+    for demonstrations in (NAF_CASE.demos(), None):
+        model.set_demonstrations(demonstrations)
+        assert "train/model_loss" not in model.learn(8).logger.name_to_value
+
+
+def test_the_model_is_saved_and_can_be_switched_off(tmp_path):
+    model = NAF_CASE.model().learn(20)
+    model.save(tmp_path / "model")
+    for imagination in (None, False):
+        loaded = NAF.load(tmp_path / "model", NAF_CASE.env(), imagination=imagination)
+        th.testing.assert_close(loaded.policy.state_dict(), model.policy.state_dict())
+        assert ("train/model_loss" in loaded.learn(8).logger.name_to_value) == (imagination is None)
+
+
+@pytest.mark.parametrize("imagination", [False, True])
+def test_parameters_bring_their_model_or_the_lack_of_one(imagination, tmp_path):
+    source = NAF_CASE.model(imagination=imagination).learn(20)
+    source.save(tmp_path / "source")
+    copy = NAF_CASE.model(demonstrations=NAF_CASE.demos() if imagination else None).learn(8)
+    copy.set_parameters(tmp_path / "source")
+    copy.save(tmp_path / "copy")
+    obs = observations(VECTOR)
+    for model in (copy, NAF.load(tmp_path / "copy")):
+        np.testing.assert_array_equal(greedy(model, obs), greedy(source, obs))
+    assert copy.learn(8).tau == source.tau
+
+
+def test_a_model_loaded_without_its_buffer_does_not_forget_its_values(tmp_path):
+    model = NAF_CASE.model(learning_starts=499).learn(500)
+    model.save(tmp_path / "model")
+    loaded = NAF.load(tmp_path / "model", NAF_CASE.env(), learning_starts=5).learn(15)
+    assert weights(loaded.q_net.value_net).norm() > 0.9 * weights(model.q_net.value_net).norm()
+
+
+def test_it_finds_the_best_of_ten_coupled_actions_in_a_few_hundred_steps():
+    best = np.linspace(-0.6, 0.6, 10)
+    env = Bandit(spaces.Box(-1, 1, (10,)), lambda action: -np.linalg.norm(np.cumsum(action - best)))
+    model = NAF("MlpPolicy", env, gradient_steps=4, seed=0).learn(500)
+    assert env.reward(greedy(model, np.zeros(1, np.float32))) > 0.2 * env.reward(np.zeros(10))
