@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PINS = requirements/pins.txt
 export OMP_NUM_THREADS = 1
 
-.PHONY: demo test lint test-oldest test-install benchmarks study from-logs speed
+.PHONY: demo test lint test-oldest test-install benchmarks study from-scratch from-logs speed
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -32,6 +32,9 @@ benchmarks: $(VENV)/.dev
 
 study: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.study tuning toy agent drivers corrupted classic sizes variants pixels
+
+from-scratch: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.from_scratch
 
 from-logs: $(VENV)/.dev .venv-d3rlpy/.ready
 	$(BIN)/python -m benchmarks.from_logs

@@ -13,12 +13,18 @@ def grouped(runs, key):
     return groups
 
 
-def draw_curve(axis, steps, curves, label, index):
-    """The mean of ``curves``, one for each seed, and its 95% percentile bootstrap interval."""
+def interquartile_mean(values, axis):
+    """The mean of the middle half. A value that straddles a quartile counts in part."""
+    edges = np.linspace(0, 1, np.shape(values)[axis] + 1).clip(0.25, 0.75)
+    return np.average(np.sort(values, axis), axis, np.diff(edges))
+
+
+def draw_curve(axis, steps, curves, label, index, average=np.mean):
+    """The average of ``curves``, one for each seed, and its 95% percentile bootstrap interval."""
     curves = np.array(curves, float)
-    resampled = np.random.default_rng(0).choice(curves, (2000, len(curves))).mean(1)
+    resampled = average(np.random.default_rng(0).choice(curves, (2000, len(curves))), 1)
     style = {"color": COLOURS[index], "zorder": 9 - index}
-    axis.plot(steps, curves.mean(0), ".-", label=label, linewidth=2.2 if index == 0 else 1.3, **style)
+    axis.plot(steps, average(curves, 0), ".-", label=label, linewidth=2.2 if index == 0 else 1.3, **style)
     axis.fill_between(steps, *np.percentile(resampled, [2.5, 97.5], axis=0), alpha=0.15, linewidth=0, **style)
 
 

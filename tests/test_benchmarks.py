@@ -7,10 +7,13 @@ import pytest
 
 from benchmarks.from_logs.__main__ import main as from_logs
 from benchmarks.from_logs.report import worst_dip
-from benchmarks.plots import spread
+from benchmarks.plots import interquartile_mean, spread
 
 pytest.importorskip("highway_env")
 
+from benchmarks.from_scratch.__main__ import main as from_scratch
+from benchmarks.from_scratch.report import curves_of
+from benchmarks.from_scratch.tasks import TASKS
 from benchmarks.study import data
 from benchmarks.study.__main__ import main as study
 from benchmarks.study.experiments import EXPERIMENTS
@@ -79,3 +82,26 @@ def test_the_log_benchmark_writes_its_results_and_figure(tmp_path):
     from_logs(["--quick", "--workers", "0", "--results", str(tmp_path), "--methods", "NAC", "SAC", "Mean cloning"])
     runs = json.loads((tmp_path / "from_logs.json").read_text())["runs"]
     assert len(runs["Pendulum, 50% random, SAC, seed 0"]["returns"]) == 3 and (tmp_path / "from_logs.png").exists()
+
+
+@pytest.mark.parametrize("task", ["BeamSteering", "Hopper"])
+def test_the_benchmark_from_scratch_writes_its_results_and_figures(task, tmp_path, capsys):
+    from_scratch(["--quick", "--workers", "0", "--results", str(tmp_path), "--tasks", task, "--methods", "NAF", "SAC"])
+    runs = json.loads((tmp_path / "from_scratch.json").read_text())["runs"]
+    assert len(runs[f"{task}, NAF, seed 0"]["scores"]) == 21 and (tmp_path / "from_scratch_seconds.png").exists()
+    warm_ups = {run["learning_starts"] for run in runs.values() if run["method"] == "SAC"}
+    assert warm_ups == ({100, 10_000} if task == "Hopper" else {100}) and "| SAC |" in capsys.readouterr().out
+
+
+def test_a_peer_gets_its_better_warm_up_and_pays_only_for_the_steps_that_update():
+    def run(warm_up, solved_from):
+        scores = [-1000] * solved_from + [-150] * (21 - solved_from)
+        return {"short warm-up": warm_up == 100, "learning_starts": warm_up, "scores": scores}
+
+    curves = curves_of(TASKS["Pendulum"], [run(100, 21), run(1000, 8)], milliseconds=[1, 10])
+    assert (curves.cost(-200, "steps"), curves.cost(-200, "seconds"), curves.cost(0, "steps")) == (2000, 11, np.inf)
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    assert interquartile_mean([100, 1, 3, -50], 0) == 2
+    assert interquartile_mean([0, 1, 7], 0) == pytest.approx((0 + 4 * 1 + 7) / 6)

@@ -1,0 +1,73 @@
+"""NAF and NAC beside their peers, with no demonstrations. It resumes from its results files."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from benchmarks.from_scratch import runs
+from benchmarks.from_scratch.report import METHODS, report
+from benchmarks.from_scratch.tasks import TASKS
+from benchmarks.harness import RESULTS, read, run_jobs
+
+# Where the zoo takes 10,000 random steps first.
+LONG_WARM_UP = {
+    "Pendulum": ("DDPG", "TD3"),
+    **dict.fromkeys(("LunarLanderContinuous", "HalfCheetah", "Hopper"), runs.PEERS),
+}
+LEFT_OUT = {
+    # With one action, NAF imagines nothing anyway.
+    **dict.fromkeys(("Pendulum", "InvertedPendulum", "MountainCarContinuous"), ("NAF, no imagination",)),
+    # The slowest.
+    **dict.fromkeys(("HalfCheetah", "Hopper"), ("TQC", "Published NAF")),
+}
+MORE_SEEDS = {("BeamSteering", "NAF"): 10}
+
+
+def plan(tasks, methods):
+    """Each run by name, the first seeds first."""
+    planned = []
+    for task in tasks:
+        for method in (method for method in methods if method not in LEFT_OUT.get(task, ())):
+            for seed in range(MORE_SEEDS.get((task, method), tasks[task].n_seeds)):
+                for short in (True, False) if method in LONG_WARM_UP.get(task, ()) else (False,):
+                    planned.append({"task": task, "method": method, "seed": seed, "short warm-up": short})
+    return {name_of(run): run for run in sorted(planned, key=lambda run: run["seed"])}
+
+
+def name_of(run):
+    return f"{run['task']}, {run['method']}{', short warm-up' * run['short warm-up']}, seed {run['seed']}"
+
+
+def measure(task, run, sped_up):
+    return run | runs.run(task, run["method"], run["seed"], run["short warm-up"], sped_up)
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.from_scratch", description=__doc__)
+    parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS)
+    parser.add_argument("--report", action="store_true", help="only report the runs that have finished")
+    parser.add_argument("--quick", action="store_true", help="a few updates of each method, to check that it runs")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--results", type=Path, help="by default benchmarks/results")
+    args = parser.parse_args(argv)
+    folder = args.results or (Path("runs/quick") if args.quick else RESULTS)
+    scores_path, times_path = folder / "from_scratch.json", folder / "from_scratch_times.json"
+    quick = {"budget": 120, "n_episodes": 1, "n_seeds": 1, "gradient_steps": None} if args.quick else {}
+    tasks = {name: task._replace(**quick) for name, task in TASKS.items()}
+    chosen = {name: tasks[name] for name in args.tasks}
+    if not args.report:
+        # Alone, and all methods together: times compare only within one run.
+        effort = (1, 1) if args.quick else (5, 32)
+        timings = {name: partial(runs.step_times, task, METHODS, *effort) for name, task in chosen.items()}
+        run_jobs(times_path, timings, min(args.workers, 1))
+        planned = {name: run for name, run in plan(chosen, args.methods).items() if not (args.quick and run["seed"])}
+        jobs = {name: partial(measure, tasks[run["task"]], run, not args.quick) for name, run in planned.items()}
+        run_jobs(scores_path, jobs, args.workers)
+    finished, wanted = read(scores_path), plan(tasks, METHODS)
+    report(tasks, finished.values(), read(times_path), folder)
+    print(f"{len(wanted.keys() & finished.keys())} of {len(wanted)} runs have finished.")
+
+
+if __name__ == "__main__":
+    main()
