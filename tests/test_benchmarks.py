@@ -12,7 +12,7 @@ from benchmarks.plots import interquartile_mean, spread
 pytest.importorskip("highway_env")
 
 from benchmarks.from_scratch.__main__ import main as from_scratch
-from benchmarks.from_scratch.report import curves_of
+from benchmarks.from_scratch.report import curves_of, soonest
 from benchmarks.from_scratch.tasks import TASKS
 from benchmarks.study import data
 from benchmarks.study.__main__ import main as study
@@ -98,8 +98,10 @@ def test_a_peer_gets_its_better_warm_up_and_pays_only_for_the_steps_that_update(
         scores = [-1000] * solved_from + [-150] * (21 - solved_from)
         return {"short warm-up": warm_up == 100, "learning_starts": warm_up, "scores": scores}
 
-    curves = curves_of(TASKS["Pendulum"], [run(100, 21), run(1000, 8)], milliseconds=[1, 10])
-    assert (curves.cost(-200, "steps"), curves.cost(-200, "seconds"), curves.cost(0, "steps")) == (2000, 11, np.inf)
+    task = TASKS["Pendulum"]
+    variants = curves_of(task, [run(100, 6), run(1000, 8)], milliseconds=[1, 10])
+    costs = [soonest(task, variants, clock).cost(-200, clock) for clock in ("steps", "seconds")]
+    assert costs == [1500, 11] and variants[0].cost(0, "steps") == np.inf
 
 
 def test_the_interquartile_mean_drops_a_quarter_at_each_end():

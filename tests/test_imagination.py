@@ -9,7 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_naf import NAF
 from sb3_naf.common import rows
 from sb3_naf.common.heads import QuadraticHead
-from sb3_naf.naf import imagined_losses
+from sb3_naf.naf import MlpPolicy, imagined_losses
 from sb3_naf.naf.local_model import LocalModel, Steps
 from tests.toys import NAF_CASE, VECTOR, Bandit, Case, greedy, observations, weights
 
@@ -133,17 +133,55 @@ def test_the_model_is_saved_and_can_be_switched_off(tmp_path):
         assert ("train/model_loss" in loaded.learn(8).logger.name_to_value) == (imagination is None)
 
 
+@pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("imagination", [False, True])
-def test_parameters_bring_their_model_or_the_lack_of_one(imagination, tmp_path):
+def test_parameters_bring_their_model_or_the_lack_of_one(imagination, whole, tmp_path):
     source = NAF_CASE.model(imagination=imagination).learn(20)
     source.save(tmp_path / "source")
     copy = NAF_CASE.model(demonstrations=NAF_CASE.demos() if imagination else None).learn(8)
-    copy.set_parameters(tmp_path / "source")
+    copy.set_parameters(tmp_path / "source" if whole else {"policy": source.policy.state_dict()}, exact_match=whole)
     copy.save(tmp_path / "copy")
     obs = observations(VECTOR)
     for model in (copy, NAF.load(tmp_path / "copy")):
         np.testing.assert_array_equal(greedy(model, obs), greedy(source, obs))
     assert copy.learn(8).tau == source.tau
+
+
+def test_parameters_that_do_not_fit_leave_the_model():
+    model, other = NAF_CASE.model(), NAF_CASE.model(imagination=False, policy_kwargs={"net_arch": [8]})
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        model.set_parameters(other.get_parameters())
+    assert model.policy.local_model is not None
+
+
+def test_a_policy_with_its_own_arguments_and_optimiser_trains_the_model_and_nothing_else():
+    class Policy(MlpPolicy):
+        def __init__(self, observation_space, action_space, lr_schedule, net_arch):
+            super().__init__(observation_space, action_space, lr_schedule, net_arch)
+            self.optimizer = th.optim.Adam(self.q_net.advantage_net.parameters())
+
+    model = NAF_CASE.model(policy=Policy).learn(6)
+    local, value = weights(model.policy.local_model), weights(model.q_net.value_net)
+    model.learn(20)
+    assert th.cosine_similarity(local, weights(model.policy.local_model), 0) < 0.999
+    assert th.equal(value, weights(model.q_net.value_net))
+
+
+def test_a_subclass_keeps_its_own_target():
+    class Myopic(NAF):
+        def _next_value(self, next_observations):
+            calls.append(len(next_observations))
+            return th.zeros(len(next_observations), 1)
+
+    calls = []
+    Case(Myopic, NAF_CASE.action_space).model().learn(8)
+    assert calls == [8] * 3
+
+
+def test_the_actions_stay_where_they_are_until_a_reward_is_seen():
+    model = NAF_CASE.model(Bandit(NAF_CASE.action_space, lambda action: 0)).learn(6)
+    before = weights(model.q_net.advantage_net)
+    assert th.equal(weights(model.learn(20).q_net.advantage_net), before)
 
 
 def test_a_model_loaded_without_its_buffer_does_not_forget_its_values(tmp_path):

@@ -27,14 +27,23 @@ class Curves(NamedTuple):
 
 
 def curves_of(task, runs, milliseconds):
-    """With the zoo's warm-up or with ours, whichever is sooner at the threshold, or else ends higher."""
+    """With the zoo's warm-up and with ours, where they differ."""
     variants = []
     for seeds in grouped(runs, "short warm-up").values():
         warm_up = np.minimum(task.marks, seeds[0]["learning_starts"])
         seconds = np.dot(milliseconds, [warm_up, task.marks - warm_up]) / 1000
         variants.append(Curves(np.array([run["scores"] for run in seeds]), task.marks, seconds))
+    return variants
+
+
+def soonest(task, variants, clock):
+    """The first at the threshold by that clock, or else the one that ends higher."""
     threshold = np.inf if task.threshold is None else task.threshold
-    return min(variants, key=lambda v: (np.median(v.cost(threshold, "steps")), -v.scores[:, -1].mean()))
+    return min(variants, key=lambda v: (np.median(v.cost(threshold, clock)), -v.scores[:, -1].mean()))
+
+
+def highest(variants, clock, time):
+    return max((curves.at(clock, time) for curves in variants), key=np.mean)
 
 
 def draw(results, clock, n_columns, path):
@@ -59,9 +68,9 @@ def cost_cell(curves, threshold, clock):
     return f"{text} ({np.isfinite(cost).sum()}/{len(cost)})" if clock == "steps" else text
 
 
-def print_table(title, results, cell):
-    rows = [[m, *(cell(name, task[m]) if m in task else "" for name, task in results.items())] for m in METHODS]
-    print(table([title, *results], [row for row in rows if any(row[1:])]))
+def print_table(title, cells):
+    rows = [[method, *(column.get(method, "") for column in cells.values())] for method in METHODS]
+    print(table([title, *cells], [row for row in rows if any(row[1:])]))
 
 
 def report(tasks, runs, times, folder):
@@ -72,19 +81,31 @@ def report(tasks, runs, times, folder):
         results[name] = {m: curves_of(tasks[name], seeds, times[name][m]) for m, seeds in methods.items()}
     if not results:
         return
-    for clock in ("steps", "seconds"):
-        draw(results, clock, min(3, len(results)), folder / f"from_scratch_{clock}.png")
-    shown = ("NAF", *PEERS)
-    headline = {n: {m: c for m, c in results[n].items() if m in shown} for n in HEADLINE_TASKS if n in results}
-    if headline and all(headline.values()):
+    by_clock = {
+        clock: {n: {m: soonest(tasks[n], v, clock) for m, v in methods.items()} for n, methods in results.items()}
+        for clock in ("steps", "seconds")
+    }
+    for clock, chosen in by_clock.items():
+        draw(chosen, clock, min(3, len(results)), folder / f"from_scratch_{clock}.png")
+    headline = {
+        name: {m: curves for m, curves in by_clock["steps"][name].items() if m in ("NAF", *PEERS)}
+        for name in HEADLINE_TASKS
+        if "NAF" in results.get(name, ())
+    }
+    if headline:
         draw(headline, "steps", len(headline), folder / "headline.png")
 
-    short = {name: methods for name, methods in results.items() if tasks[name].threshold is not None}
-    print_table("Steps", short, lambda name, curves: cost_cell(curves, tasks[name].threshold, "steps"))
-    print_table("Seconds", short, lambda name, curves: cost_cell(curves, tasks[name].threshold, "seconds"))
-    print_table("At the end", short, lambda name, curves: spread(curves.scores[:, -1], int(name == "Reacher")))
+    short = [name for name in results if tasks[name].threshold is not None]
+    for clock, chosen in by_clock.items():
+        cells = {n: {m: cost_cell(c, tasks[n].threshold, clock) for m, c in chosen[n].items()} for n in short}
+        print_table(clock.capitalize(), cells)
+    ends = {n: {m: highest(v, "steps", tasks[n].budget) for m, v in results[n].items()} for n in short}
+    print_table("At the end", {n: {m: spread(x, int(n == "Reacher")) for m, x in ends[n].items()} for n in short})
     for name in (name for name in results if name not in short and "NAF" in results[name]):
-        seconds = results[name]["NAF"].seconds[-1]
+        seconds = results[name]["NAF"][0].seconds[-1]
         moments = ("steps", 0.6 * tasks[name].budget), ("steps", tasks[name].budget), ("seconds", seconds)
-        rows = [[m, len(c.scores), *(spread(c.at(*moment)) for moment in moments)] for m, c in results[name].items()]
+        rows = [
+            [method, min(len(c.scores) for c in variants), *(spread(highest(variants, *moment)) for moment in moments)]
+            for method, variants in results[name].items()
+        ]
         print(table([name, "Seeds", *(f"{time:,.0f} {clock}" for clock, time in moments)], rows))

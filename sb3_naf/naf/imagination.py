@@ -25,6 +25,7 @@ LARGEST_DEFAULT_MODEL = 10_000
 # V and the model decay at the learning rate times this, over the number of transitions seen. Without it they memorise
 # the first few hundred, and mu climbs their errors.
 PRIOR_TRANSITIONS = 400
+_LOSS_HOOKS = ("_loss", "_target", "_next_value")
 
 
 class ImaginingAlgorithm(QAlgorithm):
@@ -67,7 +68,9 @@ class ImaginingAlgorithm(QAlgorithm):
                 "Wrap the environment in FlattenObservation, or leave imagination out."
             )
         by_default = can and n_actions > 1 and n_actions * spaces.flatdim(space) <= LARGEST_DEFAULT_MODEL
-        by_default = by_default and self._unread_demonstrations is None
+        # Imagined steps would bypass a subclass's own loss.
+        is_stock = all(getattr(type(self), hook).__module__.startswith("sb3_naf.") for hook in _LOSS_HOOKS)
+        by_default = by_default and is_stock and self._unread_demonstrations is None
         self._has_model = by_default if self.imagination is None else self.imagination
 
     def _check_settings(self) -> None:
@@ -80,25 +83,32 @@ class ImaginingAlgorithm(QAlgorithm):
         if self.imagination and has_log:
             raise ValueError("NAF does not imagine with demonstrations, or after them. Leave imagination at None.")
 
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self._has_model:
+            self._set_model(True)
+
+    def _set_model(self, has_model: bool) -> None:
+        """After the policy is built, since a user's subclass may have its own arguments and optimiser."""
+        self._has_model, self._updater = has_model, None
+        self.policy.set_imagination(has_model)
+        is_average = has_model and self.target_update_interval == 1
+        self.policy.act_with_target = self.policy_kwargs.get("act_with_target", is_average)
+
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
-        """As in SB3. The parameters bring their local model with them, or the lack of one."""
+        """As in SB3. A whole policy's parameters bring their local model with them, or the lack of one."""
         given = load_path_or_dict
-        parameters = given if isinstance(given, dict) else load_from_zip_file(given, False, device=device)[1]
-        has_model = any(name.startswith("local_model.") for name in parameters.get("policy", ()))
-        if exact_match and "policy" in parameters and has_model != self._has_model:
+        parameters: Any = given if isinstance(given, dict) else load_from_zip_file(given, False, device=device)[1]
+        new, old = parameters.get("policy", {}), self.policy.state_dict()
+        has_model = any(name.startswith("local_model.") for name in new)
+        fits = all(name in new and new[name].shape == old[name].shape for name in old if name.startswith("q_net."))
+        if fits and has_model != self._has_model:
             if self.imagination:
                 raise ValueError("These parameters hold no local model. Leave imagination at None.")
-            self._has_model, self._updater = has_model, None
-            self.policy.set_imagination(has_model)
-            self.policy.act_with_target = (self._own_policy_kwargs() | self.policy_kwargs).get("act_with_target", False)
+            self._set_model(has_model)
             if self._tau_is_default:
                 self.tau = self._default_tau()
         super().set_parameters(parameters, exact_match, device)
-
-    def _own_policy_kwargs(self) -> dict[str, Any]:
-        if not self._has_model:
-            return super()._own_policy_kwargs()
-        return {"imagination": True, "act_with_target": self.target_update_interval == 1}
 
     def _default_tau(self) -> float:
         return TAU if self._has_model and self.target_update_interval == 1 else super()._default_tau()
@@ -162,10 +172,12 @@ class ImaginingAlgorithm(QAlgorithm):
             n_step = (batch.discounts * last_value).addcdiv_(batch.rewards, q_net.reward_scale)
             target = imagined_losses.value_target(greedy, one_step, n_step)
         action_loss, precision_loss = imagined_losses.advantage_losses(head, actions, other - greedy)
+        # Until a reward has been seen, the gains are only the networks' noise, which would drive mu to the bounds.
+        rewarded = q_net.n_calibrations[1] > 0
         terms = {
             "td_loss": self._td_loss(head.value, target),
-            "action_loss": action_loss,
-            "precision_loss": precision_loss,
+            "action_loss": rewarded * action_loss,
+            "precision_loss": rewarded * precision_loss,
             "model_loss": model_loss,
         }
         if batch.rows is not None:

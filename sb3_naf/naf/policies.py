@@ -16,7 +16,7 @@ class NAFPolicy(QPolicy):
     """
     NAF's policy for flat observations. It takes the parameters of ``QPolicy``, and:
 
-    :param imagination: The algorithm's, which sets it here. It adds ``local_model``, which only training uses.
+    :param imagination: Whether it has a ``local_model``, which only training uses. The algorithm decides that.
     """
 
     def __init__(self, *args: Any, imagination: bool = False, **kwargs: Any):
@@ -27,18 +27,24 @@ class NAFPolicy(QPolicy):
 
     def set_imagination(self, imagination: bool) -> None:
         """Add a new local model or remove the present one, with what goes with it."""
-        parameters = self.optimizer.param_groups[0]["params"] = list(self.q_net.parameters())
+        groups = self.optimizer.param_groups
+        if self.local_model is not None:
+            leaving = set(self.local_model.parameters())
+            groups[0]["params"] = [weight for weight in groups[0]["params"] if weight not in leaving]
+            for weight in leaving:
+                self.optimizer.state.pop(weight, None)
         self.local_model = None
         if imagination:
             sizes = self.q_net.features_extractor.features_dim, self.q_net.sizes[0]
             self.local_model = LocalModel(*sizes).to(self.device)
-            parameters.extend(self.local_model.parameters())
+            groups[0]["params"].extend(self.local_model.parameters())
         for module in self.modules():
             if isinstance(module, Trunk):
                 module.norm_floor = IMAGINING_NORM_FLOOR if imagination else NORM_FLOOR
         # What is fitted to the transitions, and so can memorise them.
-        fitted = self.local_model, self.q_net.value_net
-        self.fitted_weights: list[Any] = [weight for part in fitted if part is not None for weight in part.parameters()]
+        trained = {weight for group in groups for weight in group["params"]}
+        fitted = [part for part in (self.local_model, self.q_net.value_net) if part is not None]
+        self.fitted_weights: list[Any] = [w for part in fitted for w in part.parameters() if w in trained]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), "imagination": self.local_model is not None}
