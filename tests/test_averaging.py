@@ -73,6 +73,7 @@ def test_the_export_is_of_the_average(case):
 )
 def test_the_default_target_moves_no_faster_with_more_updates_a_step(case, settings, slowdown):
     model = case.model(learning_rate=0.0, **settings).learn(10)
+    slowdown *= 1.5 if case.algorithm is NAF and slowdown > 1 else 1
     online, target = (
         next(network.advantage_net.biases[-1:].parameters()) for network in (model.q_net, model.q_net_target)
     )

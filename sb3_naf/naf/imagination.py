@@ -19,7 +19,9 @@ from sb3_naf.naf import imagined_losses
 from sb3_naf.naf.local_model import Steps
 from sb3_naf.naf.policies import NAFPolicy
 
-TAU = 0.02
+TAU = 0.03
+# With several updates a step, V fits each target closely. At the full speed, corrected orbits were then lost again.
+MANY_UPDATES_SLOWDOWN = 1.5
 # Observed numbers times actions. The model has 64 weights for each, which would dwarf the Q-network.
 LARGEST_DEFAULT_MODEL = 10_000
 # V and the model decay at the learning rate times this, over the number of transitions seen. Without it they memorise
@@ -112,6 +114,10 @@ class ImaginingAlgorithm(QAlgorithm):
 
     def _default_tau(self) -> float:
         return TAU if self._has_model and self.target_update_interval == 1 else super()._default_tau()
+
+    def _target_slowdown(self) -> float:
+        slowdown = super()._target_slowdown()
+        return slowdown * MANY_UPDATES_SLOWDOWN if self._imagines and slowdown > 1 else slowdown
 
     def _choose_rows(self, buffer: DemoReplayBuffer, size: int, demo_fraction: float) -> rows.Rows:
         return (rows.recent if self._imagines else rows.uniform)(buffer, size, demo_fraction)
