@@ -12,15 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import psutil
 import torch as th
 from sb3_contrib import TQC
 from stable_baselines3 import DQN, SAC, TD3
-from stable_baselines3.common.callbacks import BaseCallback
 
-from benchmarks.harness import RESULTS, evaluate, versions, write
+from benchmarks.harness import RESULTS, versions, write
 from benchmarks.speed_worker import Timer
 from sb3_naf import NAC, NAF
 
@@ -162,37 +160,8 @@ def latency(args):
     return {name: {"median": round(np.median(us)), "p99": round(np.percentile(us, 99))} for name, us in times.items()}
 
 
-class StopAtThreshold(BaseCallback):
-    """Evaluates every 200 steps, off the clock."""
-
-    seconds_evaluating = 0.0
-
-    def _on_step(self):
-        if self.n_calls % 200:
-            return True
-        start = time.perf_counter()
-        reached = evaluate(self.model, lambda: gym.make("Pendulum-v1")) >= -200
-        self.seconds_evaluating += time.perf_counter() - start
-        return not reached
-
-
-def time_to_threshold(args):
-    """Seconds from construction to -200 on Pendulum. The zoo's tuned SAC is SB3's with a learning rate of 1e-3."""
-    learners = {"NAF": (NAF, {}), "SAC": (SAC, {"learning_rate": 1e-3})}
-    SAC("MlpPolicy", "Pendulum-v1")  # the first optimiser of a process imports much of torch
-    runs = {name: {"seconds": [], "steps": []} for name in learners}
-    for seed in range(5):
-        for name, (algorithm, settings) in learners.items():
-            start, stop = time.perf_counter(), StopAtThreshold()
-            model = algorithm("MlpPolicy", gym.make("Pendulum-v1"), seed=seed, device=args.device, **settings)
-            model.learn(20_000, stop)
-            runs[name]["seconds"].append(round(time.perf_counter() - start - stop.seconds_evaluating, 2))
-            runs[name]["steps"].append(model.num_timesteps)
-    return runs | {"ratio": round(np.median(runs["SAC"]["seconds"]) / np.median(runs["NAF"]["seconds"]), 1)}
-
-
 def main():
-    parts = {part.__name__: part for part in (steps, discrete_steps, scaling, latency, time_to_threshold)}
+    parts = {part.__name__: part for part in (steps, discrete_steps, scaling, latency)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument("--sbx-python", help="the Python of an environment with sbx-rl; without it SBX is left out")

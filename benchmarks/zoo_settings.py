@@ -26,7 +26,6 @@ from sb3_naf import NAC, NAF, record_demonstrations, zoo
 from sb3_naf.zoo import train
 
 RESULTS = Path(__file__).parent / "results" / "zoo_settings.json"
-# Settings are chosen on seeds below 100.
 SEEDS = (100, 101, 102)
 CONTROLLERS = {"CartPole-v1": controllers.cartpole, "Acrobot-v1": controllers.acrobot}
 DEMONSTRATED_EPISODES = 10

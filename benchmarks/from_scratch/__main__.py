@@ -9,17 +9,19 @@ from benchmarks.from_scratch.report import METHODS, report
 from benchmarks.from_scratch.tasks import TASKS
 from benchmarks.harness import RESULTS, read, run_jobs
 
+LOCOMOTION = ("HalfCheetah", "Hopper")
 # Where the zoo takes 10,000 random steps first.
 LONG_WARM_UP = {
     "Pendulum": ("DDPG", "TD3"),
-    **dict.fromkeys(("LunarLanderContinuous", "HalfCheetah", "Hopper"), runs.PEERS),
+    **dict.fromkeys(("LunarLanderContinuous", *LOCOMOTION), runs.PEERS),
 }
 LEFT_OUT = {
     # With one action, NAF imagines nothing anyway.
     **dict.fromkeys(("Pendulum", "InvertedPendulum", "MountainCarContinuous"), ("NAF, no imagination",)),
-    # The slowest.
-    **dict.fromkeys(("HalfCheetah", "Hopper"), ("TQC", "Published NAF")),
+    **dict.fromkeys(LOCOMOTION, ("Published NAF",)),
 }
+# For time, these get one seed, our warm-up and a share of the budget that still outlasts NAF's whole run.
+CUT_SHORT, SHARE = [(task, method) for task in LOCOMOTION for method in ("DDPG", "TD3", "TQC")], 0.25
 MORE_SEEDS = {("BeamSteering", "NAF"): 10}
 
 
@@ -30,7 +32,8 @@ def plan(tasks, methods):
         for method in (method for method in methods if method not in LEFT_OUT.get(task, ())):
             for seed in range(MORE_SEEDS.get((task, method), tasks[task].n_seeds)):
                 for short in (True, False) if method in LONG_WARM_UP.get(task, ()) else (False,):
-                    planned.append({"task": task, "method": method, "seed": seed, "short warm-up": short})
+                    if (task, method) not in CUT_SHORT or (short and seed == 0):
+                        planned.append({"task": task, "method": method, "seed": seed, "short warm-up": short})
     return {name_of(run): run for run in sorted(planned, key=lambda run: run["seed"])}
 
 
@@ -39,7 +42,8 @@ def name_of(run):
 
 
 def measure(task, run, sped_up):
-    return run | runs.run(task, run["method"], run["seed"], run["short warm-up"], sped_up)
+    share = SHARE if (run["task"], run["method"]) in CUT_SHORT else 1.0
+    return run | runs.run(task, run["method"], run["seed"], run["short warm-up"], sped_up, share)
 
 
 def main(argv=None):

@@ -23,16 +23,18 @@ class Curves(NamedTuple):
         return np.where(self.scores >= threshold, getattr(self, clock), np.inf).min(1)
 
     def at(self, clock, time):
-        return [np.interp(time, getattr(self, clock), seed) for seed in self.scores]
+        """Each seed's score then, or NaN if the run had ended."""
+        return [np.interp(time, getattr(self, clock), seed, right=np.nan) for seed in self.scores]
 
 
 def curves_of(task, runs, milliseconds):
     """With the zoo's warm-up and with ours, where they differ."""
     variants = []
     for seeds in grouped(runs, "short warm-up").values():
-        warm_up = np.minimum(task.marks, seeds[0]["learning_starts"])
-        seconds = np.dot(milliseconds, [warm_up, task.marks - warm_up]) / 1000
-        variants.append(Curves(np.array([run["scores"] for run in seeds]), task.marks, seconds))
+        steps = task.marks[: len(seeds[0]["scores"])]
+        warm_up = np.minimum(steps, seeds[0]["learning_starts"])
+        seconds = np.dot(milliseconds, [warm_up, steps - warm_up]) / 1000
+        variants.append(Curves(np.array([run["scores"] for run in seeds]), steps, seconds))
     return variants
 
 
@@ -42,8 +44,9 @@ def soonest(task, variants, clock):
     return min(variants, key=lambda v: (np.median(v.cost(threshold, clock)), -v.scores[:, -1].mean()))
 
 
-def highest(variants, clock, time):
-    return max((curves.at(clock, time) for curves in variants), key=np.mean)
+def highest_cell(variants, clock, time, digits=0):
+    scores = max((curves.at(clock, time) for curves in variants), key=np.mean)
+    return "" if np.isnan(scores).any() else spread(scores, digits)
 
 
 def draw(results, clock, n_columns, path):
@@ -58,6 +61,8 @@ def draw(results, clock, n_columns, path):
         # One diverged method must not flatten the others.
         floor = np.percentile([curves.scores[:, 1:].min() for curves in methods.values()], 40)
         axis.set_ylim(bottom=floor - 0.05 * (axis.get_ylim()[1] - floor))
+    for axis in axes.flat[len(results) :]:
+        axis.remove()
     save(figure, path)
 
 
@@ -99,13 +104,16 @@ def report(tasks, runs, times, folder):
     for clock, chosen in by_clock.items():
         cells = {n: {m: cost_cell(c, tasks[n].threshold, clock) for m, c in chosen[n].items()} for n in short}
         print_table(clock.capitalize(), cells)
-    ends = {n: {m: highest(v, "steps", tasks[n].budget) for m, v in results[n].items()} for n in short}
-    print_table("At the end", {n: {m: spread(x, int(n == "Reacher")) for m, x in ends[n].items()} for n in short})
+    ends = {
+        n: {m: highest_cell(v, "steps", tasks[n].budget, int(n == "Reacher")) for m, v in results[n].items()}
+        for n in short
+    }
+    print_table("At the end", ends)
     for name in (name for name in results if name not in short and "NAF" in results[name]):
         seconds = results[name]["NAF"][0].seconds[-1]
         moments = ("steps", 0.6 * tasks[name].budget), ("steps", tasks[name].budget), ("seconds", seconds)
         rows = [
-            [method, min(len(c.scores) for c in variants), *(spread(highest(variants, *moment)) for moment in moments)]
+            [method, min(len(c.scores) for c in variants), *(highest_cell(variants, *moment) for moment in moments)]
             for method, variants in results[name].items()
         ]
         print(table([name, "Seeds", *(f"{time:,.0f} {clock}" for clock, time in moments)], rows))

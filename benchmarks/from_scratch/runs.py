@@ -55,8 +55,8 @@ def build(task, method, seed, short_warm_up):
     return model, length
 
 
-def run(task, method, seed, short_warm_up, sped_up):
-    """The scores at the task's marks. ``sped_up`` changes the updates by rounding alone."""
+def run(task, method, seed, short_warm_up, sped_up, share=1.0):
+    """The scores at the task's marks, for a share of its budget. ``sped_up`` changes the updates by rounding alone."""
     model, length = build(task, method, seed, short_warm_up)
     if sped_up and method in OURS:
         model.compile = True
@@ -68,7 +68,7 @@ def run(task, method, seed, short_warm_up, sped_up):
     def on_step(*_):
         if model.num_timesteps in marks:
             scores.append(task.score(model, seed))
-        return model.num_timesteps < task.budget
+        return model.num_timesteps < share * task.budget
 
     model.learn(length, ConvertCallback(on_step))
     return {"scores": [round(score, 2) for score in scores], "learning_starts": model.learning_starts}

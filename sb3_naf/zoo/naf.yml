@@ -10,11 +10,6 @@ MountainCarContinuous-v0:
 LunarLanderContinuous-v3:
   n_timesteps: 30000
 
-# Not tuned: the defaults, with many updates for each expensive step.
-sb3_naf/BeamSteering-v0:
-  n_timesteps: 1000
-  gradient_steps: 10
-
 # Not tuned: any other environment gets the algorithm's defaults.
 default: {}
 
