@@ -8,7 +8,7 @@ from benchmarks.from_scratch.runs import OURS, PEERS
 from benchmarks.plots import draw_curve, grouped, interquartile_mean, panels, save, spread, table
 
 METHODS = ["NAF", *PEERS, *(method for method in OURS if method != "NAF")]
-HEADLINE_TASKS = ("BeamSteering", "LunarLanderContinuous", "HalfCheetah")
+HEADLINE_TASKS = ("BeamSteering", "Pendulum", "LunarLanderContinuous")
 
 
 class Curves(NamedTuple):
