@@ -16,6 +16,15 @@ RESULTS = Path(__file__).parent / "results"
 EVALUATION_SEED = 1_000_000
 
 
+def parse_run_options(parser, argv):
+    """Parse a comparison's own options and the shared ones. Returns them, and the folder for its results."""
+    parser.add_argument("--quick", action="store_true", help="a few updates of each method, to check that it runs")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--results", type=Path, help="by default benchmarks/results")
+    args = parser.parse_args(argv)
+    return args, args.results or (Path("runs/quick") if args.quick else RESULTS)
+
+
 def evaluate(model, make_env, n_episodes=30, seed=EVALUATION_SEED):
     """The greedy policy's mean return, from the same start states every time."""
     envs = [make_env() for _ in range(n_episodes)]

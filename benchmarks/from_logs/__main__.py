@@ -2,12 +2,11 @@
 
 import argparse
 from functools import partial
-from pathlib import Path
 
 from benchmarks.from_logs import runs
 from benchmarks.from_logs.report import report, report_times
 from benchmarks.from_logs.timeline import N_EPISODES, OFFLINE, ONLINE
-from benchmarks.harness import RESULTS, run_jobs
+from benchmarks.harness import parse_run_options, run_jobs
 
 SEEDS = {"NAC": 5, "NAF": 5, **dict.fromkeys([*runs.CLONES, "SAC", *runs.D3RLPY], 3)}
 
@@ -24,12 +23,8 @@ def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.from_logs", description=__doc__)
     parser.add_argument("--methods", nargs="*", choices=SEEDS, default=list(SEEDS))
     parser.add_argument("--d3rlpy-python", default=".venv-d3rlpy/bin/python")
-    parser.add_argument("--quick", action="store_true", help="a few updates of each method, to check that it runs")
     parser.add_argument("--times", action="store_true", help="time the methods instead; the machine should be idle")
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--results", type=Path, help="by default benchmarks/results")
-    args = parser.parse_args(argv)
-    folder = args.results or (Path("runs/quick") if args.quick else RESULTS)
+    args, folder = parse_run_options(parser, argv)
     if args.times:
         measure_times(args.methods, args.d3rlpy_python, 10 if args.quick else 1000, folder / "from_logs_times.json")
         return

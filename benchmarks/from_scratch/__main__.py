@@ -2,12 +2,12 @@
 
 import argparse
 from functools import partial
-from pathlib import Path
+from itertools import product
 
 from benchmarks.from_scratch import runs
 from benchmarks.from_scratch.report import METHODS, report
 from benchmarks.from_scratch.tasks import TASKS
-from benchmarks.harness import RESULTS, read, run_jobs
+from benchmarks.harness import parse_run_options, read, run_jobs
 
 LOCOMOTION = ("HalfCheetah", "Hopper")
 # Where the zoo takes 10,000 random steps first.
@@ -25,15 +25,23 @@ CUT_SHORT, SHARE = [(task, method) for task in LOCOMOTION for method in ("DDPG",
 MORE_SEEDS = {("BeamSteering", "NAF"): 10}
 
 
+def variants(task, method, n_seeds):
+    """The seed of each run of a method on a task, and whether its warm-up is shortened."""
+    if method in LEFT_OUT.get(task, ()):
+        return []
+    if (task, method) in CUT_SHORT:
+        return [(0, True)]
+    warm_ups = (True, False) if method in LONG_WARM_UP.get(task, ()) else (False,)
+    return product(range(MORE_SEEDS.get((task, method), n_seeds)), warm_ups)
+
+
 def plan(tasks, methods):
     """Each run by name, the first seeds first."""
-    planned = []
-    for task in tasks:
-        for method in (method for method in methods if method not in LEFT_OUT.get(task, ())):
-            for seed in range(MORE_SEEDS.get((task, method), tasks[task].n_seeds)):
-                for short in (True, False) if method in LONG_WARM_UP.get(task, ()) else (False,):
-                    if (task, method) not in CUT_SHORT or (short and seed == 0):
-                        planned.append({"task": task, "method": method, "seed": seed, "short warm-up": short})
+    planned = [
+        {"task": task, "method": method, "seed": seed, "short warm-up": short}
+        for task, method in product(tasks, methods)
+        for seed, short in variants(task, method, tasks[task].n_seeds)
+    ]
     return {name_of(run): run for run in sorted(planned, key=lambda run: run["seed"])}
 
 
@@ -51,11 +59,7 @@ def main(argv=None):
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS)
     parser.add_argument("--report", action="store_true", help="only report the runs that have finished")
-    parser.add_argument("--quick", action="store_true", help="a few updates of each method, to check that it runs")
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--results", type=Path, help="by default benchmarks/results")
-    args = parser.parse_args(argv)
-    folder = args.results or (Path("runs/quick") if args.quick else RESULTS)
+    args, folder = parse_run_options(parser, argv)
     scores_path, times_path = folder / "from_scratch.json", folder / "from_scratch_times.json"
     quick = {"budget": 120, "n_episodes": 1, "n_seeds": 1, "gradient_steps": None} if args.quick else {}
     tasks = {name: task._replace(**quick) for name, task in TASKS.items()}
