@@ -1,7 +1,6 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
 
 from sb3_naf.envs.beam_steering import response_matrix
 
@@ -18,10 +17,6 @@ def corrected_share(env, act, n_episodes=100):
         assert info["is_success"] == terminated
         corrected.append(terminated)
     return np.mean(corrected)
-
-
-def test_it_passes_gymnasiums_checks():
-    check_env(gym.make(ID, render_mode="rgb_array").unwrapped, skip_render_check=True)
 
 
 def test_the_response_matrix_is_that_of_a_tracked_particle():

@@ -14,11 +14,12 @@ from stable_baselines3.common.env_checker import check_env
 
 from sb3_naf.envs import toy_minecraft as toy
 
-TOY, PIXELS, VECTOR = (f"sb3_naf/{name}-v0" for name in ("ToyMinecraft", "Driving", "DrivingState"))
+BEAM, TOY, PIXELS, VECTOR = (f"sb3_naf/{n}-v0" for n in ("BeamSteering", "ToyMinecraft", "Driving", "DrivingState"))
 COAST, LEFT, RIGHT, THROTTLE, BRAKE = 0, 1, 2, 3, 6
 
 driving = pytest.mark.skipif(not importlib.util.find_spec("highway_env"), reason="needs the driving extra")
-every_env = pytest.mark.parametrize("env_id", [TOY, *(pytest.param(i, marks=driving) for i in (PIXELS, VECTOR))])
+DISCRETE = [TOY, *(pytest.param(i, marks=driving) for i in (PIXELS, VECTOR))]
+every_env = pytest.mark.parametrize("env_id", [BEAM, *DISCRETE])
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def test_checkers(env_id):
     check_env(gym.make(env_id))
 
 
-@every_env
+@pytest.mark.parametrize("env_id", DISCRETE)
 @pytest.mark.parametrize("action", [-1, 9, 1.5, None])
 def test_an_action_outside_the_space_is_refused(env_id, action):
     env = gym.make(env_id).unwrapped
@@ -60,7 +61,7 @@ def test_rendering_follows_the_agent(env_id, monkeypatch):
     env = gym.make(env_id, render_mode="rgb_array")
     env.reset(seed=0)
     before = env.render()
-    env.step(3)
+    env.step(env.action_space.high if env_id == BEAM else 3)
     assert before.shape[2] == 3 and (env.render() != before).any()
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     with pytest.warns(UserWarning, match="HumanRendering"), gym.make(env_id, render_mode="human") as window:

@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from benchmarks import controllers
 from benchmarks.from_logs.timeline import Timeline
 from sb3_naf import NAC, NAF, DemoReplayBuffer, record_demonstrations
+from sb3_naf.common.losses import CLONING_ROUNDING
 
 LANDER = "LunarLanderContinuous-v3"
 # The task, the share of random actions, and the episodes that make about 10,000 transitions.
@@ -29,7 +30,7 @@ LOGS = {
     "MountainCar, noisy": ("MountainCarContinuous-v0", 0, 60),
 }
 OURS = {"NAC": NAC, "NAF": NAF}
-CLONES = {"Mean cloning": th.nn.MSELoss(), "Median cloning": th.nn.SmoothL1Loss(beta=0.1)}
+CLONES = {"Mean cloning": th.nn.MSELoss(), "Median cloning": th.nn.SmoothL1Loss(beta=CLONING_ROUNDING)}
 D3RLPY = ("IQL", "AWAC", "TD3+BC")
 
 

@@ -10,7 +10,7 @@ from sb3_naf.common.algorithm import QAlgorithm
 from sb3_naf.common.heads import GaussianHead
 from sb3_naf.common.mixins import EpsilonMixin, TemperatureMixin
 from sb3_naf.common.update import LossTerms
-from sb3_naf.nac.objective import Rows, SoftHead, one_sided_losses, paper_losses
+from sb3_naf.nac.objective import Scored, SoftHead, one_sided_losses, paper_losses
 from sb3_naf.nac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, NACPolicy
 
 
@@ -79,7 +79,7 @@ class NAC(TemperatureMixin, EpsilonMixin, QAlgorithm):
             self.policy.exploration_std.fill_(self.action_noise is None)
 
     def _loss(self, head: SoftHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
-        terms, rows = {}, Rows(actions, demonstrated, target - head.value.detach(), *head.score(actions))
+        terms, rows = {}, Scored(actions, demonstrated, target - head.value.detach(), *head.score(actions))
         if self.importance_clip is not None and head.behaviour is not None:
             cloning_score, cloned_log_prob = head.behaviour.score(actions)
             terms["behaviour_loss"] = -cloning_score.mean()

@@ -15,7 +15,7 @@ COVERAGE = 2.0
 COVERAGE_HORIZON = 4.0
 
 
-class Rows(NamedTuple):
+class Scored(NamedTuple):
     """
     A batch as the objective reads it. Only ``score`` has a gradient.
 
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     weights: th.Tensor | float = 1.0
 
 
-def paper_losses(head: SoftHead, rows: Rows, expectile: float) -> tuple[th.Tensor, th.Tensor]:
+def paper_losses(head: SoftHead, rows: Scored, expectile: float) -> tuple[th.Tensor, th.Tensor]:
     """
     The policy term over alpha, and the value term, with::
 
@@ -48,7 +48,7 @@ def paper_losses(head: SoftHead, rows: Rows, expectile: float) -> tuple[th.Tenso
     return losses.nac_losses(head.value, log_prob, policy_error, value_error, expectile, rows.weights)
 
 
-def one_sided_losses(head: SoftHead, rows: Rows, expectile: float, kl_coef: float) -> tuple[th.Tensor, th.Tensor]:
+def one_sided_losses(head: SoftHead, rows: Scored, expectile: float, kl_coef: float) -> tuple[th.Tensor, th.Tensor]:
     """
     The same two terms, with V_hat - V = A and in place of Q_hat - Q::
 
