@@ -6,7 +6,7 @@ import torch as th
 
 from sb3_naf import NAC, NAF
 from sb3_naf.baselines import QLearning
-from tests.toys import VECTOR, greedy, observations, only
+from tests.toys import NAF_CASE, VECTOR, greedy, observations, only
 
 OBS = observations(VECTOR)
 
@@ -80,3 +80,46 @@ def test_the_default_target_moves_no_faster_with_more_updates_a_step(case, setti
     target.copy_(online.detach() + 1)
     model.train(1)
     th.testing.assert_close(target - online, th.full_like(target, 1 - model.tau / slowdown))
+
+
+@pytest.mark.parametrize(
+    ("n_updates", "settings", "advantage_tau"),
+    [
+        (500, {}, 0.03),
+        (6_000, {}, 0.005),
+        (10**6, {}, 0.0005),
+        (6_000, {"tau": 0.001}, 0.001),
+        (6_000, {"imagination": False}, 0.01),
+        (6_000, {"policy_kwargs": {"shared_trunk": True}}, 0.03),
+        (6_000, {"target_update_interval": 100}, 1),
+    ],
+)
+def test_under_imagination_the_actions_average_lengthens_and_the_values_does_not(n_updates, settings, advantage_tau):
+    model = NAF_CASE.model(learning_rate=0.0, **settings).learn(10)
+    model._n_updates = n_updates - 1
+    online, target = dict(model.q_net.named_parameters()), dict(model.q_net_target.named_parameters())
+    for name, weight in target.items():
+        weight.copy_(online[name].detach() + 1)
+    model.train(1)
+    for name, weight in target.items():
+        rate = advantage_tau if name.startswith("advantage_net") else model.tau
+        th.testing.assert_close(weight - online[name], th.full_like(weight, 1 - rate))
+
+
+@pytest.mark.parametrize(
+    ("settings", "lead"),
+    [
+        ({"exploration_std": 0.2}, [0.3, -0.05]),
+        ({"exploration_std": 0.1}, [0.2, -0.05]),
+        ({"exploration_std": 0.0}, [0, 0]),
+        ({"exploration_std": 0.2, "max_deviation": [0.25, 20]}, [0.1, -0.05]),
+        ({"exploration_std": 0.2, "imagination": False, "policy_kwargs": {"act_with_target": True}}, [0, 0]),
+    ],
+)
+def test_under_imagination_exploration_follows_the_trained_network_within_limits(settings, lead):
+    policy = NAF_CASE.model(**settings).policy
+    with th.no_grad():
+        policy.q_net.advantage_net.biases[-1][:2] += th.tensor([0.3, -0.05], device=policy.device)
+    obs = th.as_tensor(OBS, device=policy.device)
+    without_noise = policy.act(obs, deterministic=False, noise=np.zeros((len(OBS), 2)))
+    np.testing.assert_allclose(without_noise - policy.act(obs, deterministic=True), [lead] * len(OBS), atol=1e-5)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_naf import NAF
@@ -11,7 +12,7 @@ from sb3_naf.common import rows
 from sb3_naf.common.heads import QuadraticHead
 from sb3_naf.naf import MlpPolicy, imagined_losses
 from sb3_naf.naf.local_model import LocalModel, Steps
-from tests.toys import NAF_CASE, VECTOR, Bandit, Case, greedy, observations, weights
+from tests.toys import NAF_CASE, VECTOR, Bandit, Case, Noise, greedy, observations, weights
 
 B = th.tensor([[1.0, 0.0, -2.0], [0.5, 0.01, 0.0]])
 
@@ -41,25 +42,26 @@ def test_an_imagined_step_is_what_would_have_happened_under_the_same_disturbance
     assert (rewards[1] - other.rewards).abs().mean() < 0.2 * (other.rewards - real.rewards).abs().mean()
 
 
-def fit(q_function, n_rows=512):
+def fit(q_function, n_rows=512, start=0.0, centring=0.5):
     """mu and P of one state, after following the imagined losses on a known Q."""
     th.manual_seed(0)
-    parts = [th.zeros(1, size, requires_grad=True) for size in (2, 2, 1)]
+    parts = [th.full((1, size), value, requires_grad=True) for size, value in ((2, start), (2, 0.0), (1, 0.0))]
     optimizer = th.optim.Adam(parts)
     for update in range(400):
         optimizer.param_groups[0]["lr"] = 0.05 * (1 - update / 400)
         head = QuadraticHead(None, *(part.expand(n_rows, -1) for part in parts), th.tril_indices(2, 2, -1))
         actions = imagined_losses.alternatives(head.best_action().detach(), th.randn(n_rows, 2))
+        gain = q_function(actions[1]) - q_function(actions[0])
         optimizer.zero_grad()
-        sum(imagined_losses.advantage_losses(head, actions, q_function(actions[1]) - q_function(actions[0]))).backward()
+        sum(imagined_losses.advantage_losses(head, actions, gain, 0 * gain, th.tensor(centring))).backward()
         optimizer.step()
     return head.mean[0].detach(), head.precision()[0].detach()
 
 
-@pytest.mark.parametrize("unit", [0.01, 100])
-def test_the_losses_find_the_peak_and_the_curvature_of_a_quadratic(unit):
+@pytest.mark.parametrize(("unit", "centring"), [(0.01, 0.0), (100, 0.0), (100, 0.5)])
+def test_the_losses_find_the_peak_and_the_curvature_of_a_quadratic(unit, centring):
     peak, precision = th.tensor([0.2, -0.1]), th.tensor([[2.0, 0.5], [0.5, 1.0]])
-    mean, found = fit(lambda a: -0.5 * unit * ((a - peak) @ precision * (a - peak)).sum(1, keepdim=True))
+    mean, found = fit(lambda a: -0.5 * unit * ((a - peak) @ precision * (a - peak)).sum(1, True), centring=centring)
     th.testing.assert_close(mean, peak, atol=0.02, rtol=0)
     th.testing.assert_close(found / unit, precision, atol=0.25, rtol=0)
 
@@ -67,6 +69,66 @@ def test_the_losses_find_the_peak_and_the_curvature_of_a_quadratic(unit):
 def test_mu_reaches_the_bounds_where_q_has_no_peak():
     mean, _ = fit(lambda a: (a[:, :1] + 2).square() - 4 * a[:, 1:])
     th.testing.assert_close(mean, th.tensor([1.0, -1.0]), atol=0.1, rtol=0)
+
+
+def test_gains_that_are_only_noise_bring_mu_to_the_centre():
+    mean, _ = fit(lambda a: th.randn(len(a), 1), start=0.8)
+    th.testing.assert_close(mean, th.zeros(2), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("cause", ["reward", "slope", "fit"])
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_doubt_is_the_squared_share_of_the_gains_that_has_no_plain_cause(cause, share):
+    th.manual_seed(0)
+    offset, noise, signal = (th.randn(20_000, 2), *th.randn(2, 20_000, 1))
+    signal = offset @ th.tensor([[0.6], [-0.8]]) if cause == "slope" else signal
+    rest = (1 - share) ** 0.5 * noise
+    gain = share**0.5 * signal + rest
+    found = imagined_losses.doubt(gain, signal * (cause == "reward"), rest if cause == "fit" else gain, offset)
+    assert found.item() == pytest.approx((1 - share) ** 2, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("length", "n_steps", "buffer_size", "n_episodes"),
+    [(10, 95, 500, 10), (10**6, 95, 500, 1), (10**6, 3000, 5000, 3), (10**6, 3000, 1000, 3)],
+)
+def test_centring_fades_with_the_episodes_and_on_an_endless_task(length, n_steps, buffer_size, n_episodes, tmp_path):
+    def centring(model):
+        return model._draw(1, 0).extras["centring"].item()
+
+    env = TimeLimit(Noise(VECTOR, NAF_CASE.action_space), length)
+    model = NAF_CASE.model(env, buffer_size=buffer_size, gradient_steps=0).learn(n_steps)
+    assert centring(model) == pytest.approx(0.5 / n_episodes)
+    model.save(tmp_path / "model")
+    assert centring(NAF.load(tmp_path / "model", env).learn(15)) < 0.5 / n_episodes
+
+
+class Plant(Noise):
+    """Two lags in one endless episode, whose set points need most of the actions' range, and may move."""
+
+    def __init__(self, moves):
+        super().__init__(spaces.Box(-2, 2, (4,)), spaces.Box(-1, 1, (2,)))
+        self.moves, self.state = moves, np.float32([0, 0, 0.7, -0.7])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.state.copy(), {}
+
+    def step(self, action):
+        super().step(action)
+        level, goal = self.state[:2], self.state[2:]
+        level += 0.2 * (action - level)
+        reward = -np.linalg.norm(level - goal)
+        if self.moves and len(self.actions) % 40 == 0:
+            goal[:] = self.np_random.uniform(-0.8, 0.8, 2)
+        return self.state.copy(), reward, False, False, {}
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_centring_does_not_keep_a_plant_from_its_set_point(moves):
+    model, plant = NAF("MlpPolicy", Plant(moves), seed=0).learn(1_500), Plant(moves=False)
+    rewards = [plant.step(greedy(model, plant.state))[1] for _ in range(40)]
+    assert rewards[-1] > -0.25
 
 
 @pytest.mark.parametrize(("advantage", "share"), [(0, 1), (1.25, 0.5), (2.5, 0), (100, 0)])

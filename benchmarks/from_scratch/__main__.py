@@ -22,6 +22,8 @@ LEFT_OUT = {
 }
 # For time, these get one seed, our warm-up and a share of the budget that still outlasts NAF's whole run.
 CUT_SHORT, SHARE = [(task, method) for task in LOCOMOTION for method in ("DDPG", "TD3", "TQC")], 0.25
+# For time, these try our warm-up on one seed only.
+ONE_SHORT_WARM_UP = [(task, "SAC") for task in LOCOMOTION]
 MORE_SEEDS = {("BeamSteering", "NAF"): 10}
 
 
@@ -31,8 +33,10 @@ def variants(task, method, n_seeds):
         return []
     if (task, method) in CUT_SHORT:
         return [(0, True)]
-    warm_ups = (True, False) if method in LONG_WARM_UP.get(task, ()) else (False,)
-    return product(range(MORE_SEEDS.get((task, method), n_seeds)), warm_ups)
+    seeds = range(MORE_SEEDS.get((task, method), n_seeds))
+    if method not in LONG_WARM_UP.get(task, ()):
+        return product(seeds, [False])
+    return [*product([0] if (task, method) in ONE_SHORT_WARM_UP else seeds, [True]), *product(seeds, [False])]
 
 
 def plan(tasks, methods):

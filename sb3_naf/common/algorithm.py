@@ -228,6 +228,7 @@ class QAlgorithm(ExploringAlgorithm):
         self._check_spaces(self.observation_space, self.action_space)
         self._check_policy()
         self._settle_buffer()
+        self._settle_networks()
         if self.tau is None:
             self.tau = self._default_tau()
         self._setup_lr_schedule()
@@ -249,6 +250,9 @@ class QAlgorithm(ExploringAlgorithm):
         """Set what a file of an earlier format lacks, so that its model acts as it did."""
         if self.format < 2:
             self._acts_with_average = False
+
+    def _settle_networks(self) -> None:
+        """Decide what to build, now that it is known whether there are demonstrations."""
 
     def _own_policy_kwargs(self) -> dict[str, Any]:
         """What the algorithm asks of its policy."""
@@ -373,14 +377,18 @@ class QAlgorithm(ExploringAlgorithm):
             batch = self._next_batch(batch_size, demo_fraction, remaining)
             if self._n_updates % CALIBRATION_INTERVAL == 0:
                 self._calibrate_on(self._sample(CALIBRATION_SIZE, demo_fraction, n_steps=1))
-            target_is_due = (self._n_updates + 1) % self.target_update_interval == 0
+            due_tau = tau if (self._n_updates + 1) % self.target_update_interval == 0 else 0.0
             self._before_update(learning_rate)
-            terms = updater(batch, tau if target_is_due else 0.0)
+            terms = updater(batch, due_tau, self._advantage_tau(due_tau))
             self._n_updates += 1
             if batch.rows is not None:
                 errors = terms.pop(TD_ERRORS).cpu().numpy()[:, 0]
                 rows.report_errors(self.replay_buffer, batch.rows.cpu().numpy(), errors)
         return terms
+
+    def _advantage_tau(self, tau: float) -> float:
+        """How far the target's advantage trunk moves, when the rest of it moves by ``tau``."""
+        return tau
 
     def _before_update(self, learning_rate: float) -> None:
         """Change the weights outside the loss, and so outside a compiled graph."""

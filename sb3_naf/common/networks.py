@@ -180,7 +180,10 @@ class QuadraticNetwork(QNetwork):
         self.register_buffer("lower_index", th.tril_indices(dim, dim, -1), persistent=False)
 
     def forward(self, obs: PyTorchObs, with_value: bool = True, weights: th.Tensor | None = None) -> QuadraticHead:
-        value, (mean, log_diagonal, lower) = self._outputs(self.features(obs), self.sizes, with_value, weights)
+        return self.head_of(self.features(obs), with_value, weights)
+
+    def head_of(self, features: th.Tensor, with_value: bool = True, weights: th.Tensor | None = None) -> QuadraticHead:
+        value, (mean, log_diagonal, lower) = self._outputs(features, self.sizes, with_value, weights)
         return QuadraticHead(value, mean.tanh() if self.squash_mean else mean, log_diagonal, lower, self.lower_index)
 
     def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
@@ -196,8 +199,7 @@ class GaussianNetwork(QuadraticNetwork):
         super().__init__(*args, **kwargs)
         self.register_buffer("temperature", th.ones(()))
 
-    def forward(self, obs: PyTorchObs, with_value: bool = True, weights: th.Tensor | None = None) -> GaussianHead:
-        features = self.features(obs)
+    def head_of(self, features: th.Tensor, with_value: bool = True, weights: th.Tensor | None = None) -> GaussianHead:
         value, parts = self._outputs(features, self.sizes, with_value, weights)
         cloned = self._behaviour_outputs(features, with_value, weights)
         return self._head(value, parts, None if cloned is None else self._head(None, cloned.split(self.sizes, 1), None))

@@ -14,7 +14,7 @@ from torch import nn
 from sb3_naf.common.actions import first_choices, to_buffer
 from sb3_naf.common.arguments import checked_deviation, refuse_arguments
 from sb3_naf.common.checks import DIVERGED, Observation, is_finite
-from sb3_naf.common.heads import SoftmaxHead
+from sb3_naf.common.heads import QuadraticHead, SoftmaxHead
 from sb3_naf.common.networks import QNetwork, QuadraticNetwork, SoftmaxNetwork
 
 
@@ -146,11 +146,16 @@ class QPolicy(BasePolicy):
             return head.best_action()
         if isinstance(head, SoftmaxHead):
             return head.sample()
-        actions = head.sample(float(self.exploration_std), None if noise is None else head.mean.new_tensor(noise))
+        shaped = None if noise is None else head.mean.new_tensor(noise)
+        actions = self._exploring_head(obs, head).sample(float(self.exploration_std), shaped)
         if self.max_deviation is None:
             return actions
         best, limit = head.best_action(), actions.new_tensor(self.deviation_limit())
         return actions.clamp_(best - limit, best + limit)
+
+    def _exploring_head(self, obs: PyTorchObs, head: QuadraticHead) -> QuadraticHead:
+        """What explored actions are sampled from, given the acting network's head."""
+        return head
 
     def deviation_limit(self) -> np.ndarray:
         """``max_deviation``, flat and in the replay buffer's units."""

@@ -75,6 +75,7 @@ class Updater:
         self.parameters: list[th.Tensor] = []
         self._online: list[th.Tensor] = list(policy.q_net.parameters())
         self._target: list[th.Tensor] = list(policy.q_net_target.parameters())
+        self._in_advantage = [name.startswith("advantage_net.") for name, _ in policy.q_net.named_parameters()]
         self._extractor = policy.q_net.features_extractor
         self._has_modes = type(self._extractor) is not FlattenExtractor
         self._running_stats = list(self._extractor.buffers())
@@ -84,11 +85,11 @@ class Updater:
         self._moments: list[list[th.Tensor]] | None = None
         self._one = th.ones((), device=policy.device)
         self._graphs: dict[Any, Callable[..., Any]] = {}
-        self._rates = th.zeros((), device=policy.device), th.zeros((), device=policy.device)
-        self._rate_values = 0.0, 0.0
+        self._rate_values = 0.0, 0.0, 0.0
+        self._rates = [th.zeros((), device=policy.device) for _ in self._rate_values]
 
-    def __call__(self, batch: Batch, tau: float) -> LossTerms:
-        """Make one update, and move the target by ``tau``."""
+    def __call__(self, batch: Batch, tau: float, advantage_tau: float) -> LossTerms:
+        """Make one update, and move the target by ``tau``, but its advantage trunk by ``advantage_tau``."""
         groups = self.optimizer.param_groups
         setup = [p.requires_grad for group in groups for p in group["params"]], [groups[0].get(k) for k in _ADAM_KEYS]
         if self.optimizer.state is not self._optimizer_state or setup != self._bound_to:
@@ -98,7 +99,7 @@ class Updater:
         if self._has_modes:
             self._extractor.train()
         try:
-            terms = self._compiled_update(batch, tau) if self.compiled else self._plain_update(batch, tau)
+            terms = (self._compiled_update if self.compiled else self._plain_update)(batch, tau, advantage_tau)
         finally:
             if self._has_modes:
                 self._extractor.eval()
@@ -118,12 +119,12 @@ class Updater:
             grads = list(th._foreach_mul(grads, self.max_grad_norm / norm.clamp(min=self.max_grad_norm)))
         return grads, {name: term.detach() for name, term in terms.items()}
 
-    def _plain_update(self, batch: Batch, tau: float) -> LossTerms:
+    def _plain_update(self, batch: Batch, tau: float, advantage_tau: float) -> LossTerms:
         grads, terms = self._gradients(batch)
-        self._step(grads, tau)
+        self._step(grads, tau, advantage_tau)
         return terms
 
-    def _step(self, grads: list[th.Tensor], tau: float) -> None:
+    def _step(self, grads: list[th.Tensor], tau: float, advantage_tau: float) -> None:
         # A fused kernel reads memory in order, and a gradient can be laid out otherwise.
         grads = [grad.contiguous() for grad in grads]
         with th.no_grad():
@@ -139,7 +140,10 @@ class Updater:
                 lr = self.optimizer.param_groups[0]["lr"]
                 th._fused_adam_(self.parameters, grads, means, squares, [], steps, lr=lr, **self._adam_settings())
             if tau:
-                th._foreach_lerp_(self._target, self._online, tau)
+                th._foreach_lerp_(self._target, self._online, self._per_parameter(tau, advantage_tau))
+
+    def _per_parameter(self, tau: Any, advantage_tau: Any) -> list[Any]:
+        return [advantage_tau if in_advantage else tau for in_advantage in self._in_advantage]
 
     def _adam_settings(self) -> dict[str, Any]:
         group = self.optimizer.param_groups[0]
@@ -180,13 +184,13 @@ class Updater:
             entry.setdefault("exp_avg_sq", th.zeros_like(parameter))
         self._moments = [[state[p][name] for p in self.parameters] for name in ("exp_avg", "exp_avg_sq", "step")]
 
-    def _compiled_update(self, batch: Batch, tau: float) -> LossTerms:
+    def _compiled_update(self, batch: Batch, tau: float, advantage_tau: float) -> LossTerms:
         fields = {name: field for name, field in zip(batch._fields, batch, strict=True) if field is not None}
         layout = len(batch.rewards), *fields
         if layout not in self._graphs:
             self._graphs[layout] = self._compile(fields)
         # Rates enter as tensors, or every change of a schedule would compile again.
-        rates = self.optimizer.param_groups[0]["lr"], tau
+        rates = self.optimizer.param_groups[0]["lr"], tau, advantage_tau
         if rates != self._rate_values:
             self._rate_values = rates
             for tensor, rate in zip(self._rates, rates, strict=True):
@@ -194,7 +198,7 @@ class Updater:
         with th.no_grad():
             grads, terms = self._graphs[layout](*fields.values())
         if self._moments is None:
-            self._step(grads, tau)
+            self._step(grads, tau, advantage_tau)
         return terms
 
     def _compile(self, example: dict[str, Any]) -> Callable[..., Any]:
@@ -208,7 +212,7 @@ class Updater:
             stat.copy_(saved)
         parameters, moments, online, target = self.parameters, self._moments, self._online, self._target
         settings = {} if moments is None else self._adam_settings()
-        lr, tau = self._rates
+        lr, taus = self._rates[0], self._per_parameter(*self._rates[1:])
 
         def update(*fields: Any) -> tuple[list[th.Tensor], LossTerms]:
             grads, terms = gradients(*fields)
@@ -216,7 +220,7 @@ class Updater:
                 return grads, terms
             means, squares, steps = moments
             adam(parameters, grads, means, squares, [], steps, foreach=False, capturable=True, lr=lr, **settings)
-            for old, new in zip(target, online, strict=True):
+            for old, new, tau in zip(target, online, taus, strict=True):
                 old.lerp_(new, tau)
             return [], terms
 
@@ -229,8 +233,7 @@ class Updater:
             for tensor in (
                 *self.policy.parameters(),
                 *self.policy.buffers(),
-                lr,
-                tau,
+                *self._rates,
                 *(t for m in moments or [] for t in m),
             ):
                 th._dynamo.mark_static_address(tensor)

@@ -27,6 +27,13 @@ LARGEST_DEFAULT_MODEL = 10_000
 # V and the model decay at the learning rate times this, over the number of transitions seen. Without it they memorise
 # the first few hundred, and mu climbs their errors.
 PRIOR_TRANSITIONS = 400
+# mu is drawn to the centre with this weight, over the episodes seen. Early gains are mostly errors, and following them
+# to the bounds can spend whole episodes in a dead end, such as a cheetah on its back, which then becomes the policy.
+CENTRING = 0.5
+# A longer episode counts as several, so that the pull fades on an endless task too.
+LONGEST_EPISODE = 1_000
+# The acting average spans the last thirtieth of the updates, and no more than this many: it must follow a change.
+AVERAGED_SHARE, MOST_AVERAGED = 1 / 30, 2_000
 _LOSS_HOOKS = ("_loss", "_target", "_next_value")
 
 
@@ -52,9 +59,7 @@ class ImaginingAlgorithm(QAlgorithm):
         if self.format < 3:
             self._has_model = False
 
-    def _settle_buffer(self) -> None:
-        # After that, it is known whether there are demonstrations.
-        super()._settle_buffer()
+    def _settle_networks(self) -> None:
         if "imagination" in self.policy_kwargs:
             raise ValueError("imagination is an argument of the algorithm. Move it out of policy_kwargs.")
         if self._has_model is not None:
@@ -119,6 +124,12 @@ class ImaginingAlgorithm(QAlgorithm):
         slowdown = super()._target_slowdown()
         return slowdown * MANY_UPDATES_SLOWDOWN if self._imagines and slowdown > 1 else slowdown
 
+    def _advantage_tau(self, tau: float) -> float:
+        # With a trunk of its own, V's target does not depend on this one.
+        if not self._imagines or self.q_net.value_net is None or self.target_update_interval > 1:
+            return tau
+        return min(tau, 1 / min(AVERAGED_SHARE * (self._n_updates + 1), MOST_AVERAGED))
+
     def _choose_rows(self, buffer: DemoReplayBuffer, size: int, demo_fraction: float) -> rows.Rows:
         return (rows.recent if self._imagines else rows.uniform)(buffer, size, demo_fraction)
 
@@ -130,8 +141,18 @@ class ImaginingAlgorithm(QAlgorithm):
         batch = super()._draw(size, demo_fraction)
         if not self._imagines:
             return batch
-        # Drawn here, so that a compiled update gets the same numbers as a plain one.
-        return batch._replace(extras={**(batch.extras or {}), "noise": th.randn_like(batch.actions, dtype=th.float32)})
+        buffer = self.replay_buffer
+        held = buffer.size() * buffer.n_envs
+        # The most so far, since a model may be loaded without its buffer.
+        self._most_transitions = max(self._most_transitions, held)
+        episode_length = min(held / (buffer.dones[: buffer.size()].sum() + 1), LONGEST_EPISODE)
+        n_episodes = max(self._most_transitions, self.num_timesteps) / episode_length
+        # In the batch, so that a compiled update gets the same numbers as a plain one.
+        extras = {
+            "noise": th.randn_like(batch.actions, dtype=th.float32),
+            "centring": th.full_like(batch.rewards, CENTRING / n_episodes),
+        }
+        return batch._replace(extras={**(batch.extras or {}), **extras})
 
     def _calibrate_on(self, batch: Batch) -> None:
         weight = blending_weight(int(self.q_net.n_calibrations[0]))
@@ -143,9 +164,6 @@ class ImaginingAlgorithm(QAlgorithm):
     def _before_update(self, learning_rate: float) -> None:
         if not self._imagines:
             return
-        # The most so far, since a model may be loaded without its buffer.
-        held = self.replay_buffer.size() * self.replay_buffer.n_envs
-        self._most_transitions = max(self._most_transitions, held)
         if weights := [weight for weight in self.policy.fitted_weights if weight.requires_grad]:
             with th.no_grad():
                 th._foreach_mul_(weights, math.exp(-learning_rate * PRIOR_TRANSITIONS / self._most_transitions))
@@ -158,10 +176,11 @@ class ImaginingAlgorithm(QAlgorithm):
             return super()._batch_loss(batch)
         assert self.policy.local_model is not None and batch.extras is not None
         q_net, step = self.q_net, {**batch._asdict(), **batch.extras}
-        head = q_net.forward(batch.observations, weights=batch.weights)
+        states = q_net.features(batch.observations)
+        head = q_net.head_of(states, weights=batch.weights)
         actions = imagined_losses.alternatives(head.best_action().detach(), step["noise"])
         real = Steps(
-            q_net.features(batch.observations),
+            states,
             q_net.to_head(batch.actions),
             step["rewards"] / q_net.reward_scale,
             q_net.features(step["next_observations"]),
@@ -177,7 +196,8 @@ class ImaginingAlgorithm(QAlgorithm):
             )
             n_step = (batch.discounts * last_value).addcdiv_(batch.rewards, q_net.reward_scale)
             target = imagined_losses.value_target(greedy, one_step, n_step)
-        action_loss, precision_loss = imagined_losses.advantage_losses(head, actions, other - greedy)
+        gains = other - greedy, rewards[1] - rewards[0]
+        action_loss, precision_loss = imagined_losses.advantage_losses(head, actions, *gains, step["centring"])
         # Until a reward has been seen, the gains are only the networks' noise, which would drive mu to the bounds.
         rewarded = q_net.n_calibrations[1] > 0
         terms = {

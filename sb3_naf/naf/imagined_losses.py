@@ -20,20 +20,38 @@ def alternatives(best: th.Tensor, noise: th.Tensor) -> th.Tensor:
     return th.stack((best, best.add(noise, alpha=PROBE_STD).clamp_(-1, 1)))
 
 
-def advantage_losses(head: QuadraticHead, actions: th.Tensor, gain: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+def advantage_losses(
+    head: QuadraticHead, actions: th.Tensor, gain: th.Tensor, reward_gain: th.Tensor, centring: th.Tensor
+) -> tuple[th.Tensor, th.Tensor]:
     """
     The losses of mu and of P that fit A(s, a) to ``gain``: the second action's return less the greedy one's.
 
     The error's gradient in mu is P (a - mu) times the error, and P vanishes wherever Q is not concave. So mu follows
     that gradient without P, to a target inside the box. Neither gradient depends on the errors' size.
+
+    :param reward_gain: The part of ``gain`` that is the step's own reward
+    :param centring: Take this times mu off that target, if the gains are wholly in ``doubt``
     """
     best, other = actions
     error = gain - head.advantage_around(best, other)
     with th.no_grad():
+        offset = other - best
         # Clipping noisy targets holds mu off the bounds. The gain in this unit ends that as the quadratic comes to fit.
-        unit = ((error.square() + gain.square()) * (other - best).square()).mean().add_(_TINY).sqrt_()
-        target = best.addcmul(error / unit, other - best, value=STEP_SIZE).clamp_(-1, 1)
+        unit = ((error.square() + gain.square()) * offset.square()).mean().add_(_TINY).sqrt_()
+        target = best.addcmul(error / unit, offset, value=STEP_SIZE).clamp_(-1, 1)
+        target.addcmul_(head.mean, centring * doubt(gain, reward_gain, error, offset), value=-1)
     return F.mse_loss(head.mean, target) * best.shape[1], (error.square().mean() + _TINY).log()
+
+
+def doubt(gain: th.Tensor, reward_gain: th.Tensor, error: th.Tensor, offset: th.Tensor) -> th.Tensor:
+    """
+    1 for gains that could be V's errors alone, and 0 for gains with a plain cause: they follow the step's own reward,
+    or fit A and one slope that all states share. So a plant that needs large actions is not held near the centre.
+    """
+    by_slope = ((error * offset).mean(0).square() / (offset.square().mean(0) + _TINY)).sum()
+    unfitted = ((error.square().mean() - by_slope) / (gain.square().mean() + _TINY)).clamp_(0, 1)
+    unrewarded = 1 - F.cosine_similarity(gain, reward_gain, 0).relu_().square_()
+    return (unfitted * unrewarded).square_()
 
 
 def value_target(greedy: th.Tensor, one_step: th.Tensor, n_step: th.Tensor) -> th.Tensor:
