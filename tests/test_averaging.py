@@ -88,7 +88,7 @@ def test_the_default_target_moves_no_faster_with_more_updates_a_step(case, setti
         (500, {}, 0.03),
         (6_000, {}, 0.005),
         (10**6, {}, 0.0005),
-        (6_000, {"tau": 0.001}, 0.001),
+        (6_000, {"tau": 0.03}, 0.03),
         (6_000, {"imagination": False}, 0.01),
         (6_000, {"policy_kwargs": {"shared_trunk": True}}, 0.03),
         (6_000, {"target_update_interval": 100}, 1),

@@ -88,19 +88,35 @@ def test_doubt_is_the_squared_share_of_the_gains_that_has_no_plain_cause(cause, 
     assert found.item() == pytest.approx((1 - share) ** 2, abs=0.02)
 
 
-@pytest.mark.parametrize(
-    ("length", "n_steps", "buffer_size", "n_episodes"),
-    [(10, 95, 500, 10), (10**6, 95, 500, 1), (10**6, 3000, 5000, 3), (10**6, 3000, 1000, 3)],
-)
-def test_centring_fades_with_the_episodes_and_on_an_endless_task(length, n_steps, buffer_size, n_episodes, tmp_path):
-    def centring(model):
-        return model._draw(1, 0).extras["centring"].item()
+def test_a_small_batch_does_not_mistake_noise_for_a_slope():
+    th.manual_seed(0)
+    gains = th.randn(200, 32, 1)
+    assert np.mean([imagined_losses.doubt(gain, 0 * gain, gain, th.randn(32, 10)) for gain in gains]) > 0.8
 
+
+@pytest.mark.parametrize(("length", "n_steps", "n_episodes"), [(10, 45, 9), (10**6, 45, 1), (10**6, 1500, 3)])
+def test_centring_fades_with_all_the_episodes_seen_and_on_an_endless_task(length, n_steps, n_episodes, tmp_path):
     env = TimeLimit(Noise(VECTOR, NAF_CASE.action_space), length)
-    model = NAF_CASE.model(env, buffer_size=buffer_size, gradient_steps=0).learn(n_steps)
-    assert centring(model) == pytest.approx(0.5 / n_episodes)
-    model.save(tmp_path / "model")
-    assert centring(NAF.load(tmp_path / "model", env).learn(15)) < 0.5 / n_episodes
+    NAF_CASE.model(env, gradient_steps=0).learn(n_steps).save(tmp_path / "model")
+    model = NAF.load(tmp_path / "model", env).learn(n_steps)
+    assert model._draw(1, 0).extras["centring"].item() == pytest.approx(1 / n_episodes)
+
+
+def test_an_update_uses_the_centring():
+    model = NAF_CASE.model(batch_size=128).learn(50)
+    with th.no_grad():
+        model.q_net.advantage_net.biases[-1][:2] = 0.8
+    batch = model._draw(128, 0)
+    free, pulled = (batch._replace(extras=batch.extras | {"centring": th.tensor(weight)}) for weight in (0.0, 1e4))
+    assert model._batch_loss(pulled)["action_loss"] > 10 * model._batch_loss(free)["action_loss"]
+
+
+@pytest.mark.parametrize(("length", "imagination", "expected"), [(50, None, 0), (500, None, 0.5), (500, False, 0)])
+def test_the_noise_lasts_where_episodes_drag_on(length, imagination, expected):
+    env = TimeLimit(Noise(VECTOR, NAF_CASE.action_space), length)
+    model = NAF_CASE.model(env, imagination=imagination, gradient_steps=0).learn(300)
+    noise = np.array([model._next_noise()[0, 0] for _ in range(5000)])
+    assert np.corrcoef(noise[1:], noise[:-1])[0, 1] == pytest.approx(expected, abs=0.05)
 
 
 class Plant(Noise):

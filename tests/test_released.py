@@ -53,6 +53,11 @@ def test_a_naf_from_before_imagination_goes_on_without_it(number):
     assert (model.policy.local_model, model.policy.act_with_target, model.tau) == (None, False, 0.01)
 
 
+def test_a_naf_of_format_3_counts_the_steps_and_episodes_behind_it():
+    model = NAF.load(RELEASED / "format_3" / "NAF.zip")
+    assert (model._steps_seen, model._ends_seen) == (25, 2)
+
+
 def test_a_released_sac_with_our_buffer_trains_on():
     model = SAC.load(FIRST / "SAC.zip", NAF_CASE.env())
     model.load_replay_buffer(FIRST / "NAF_buffer.pkl")

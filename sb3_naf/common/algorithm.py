@@ -348,9 +348,14 @@ class QAlgorithm(ExploringAlgorithm):
         batch_size, tau = batch_size or self.batch_size, self.tau / self._target_slowdown()
         self._record("train", self._update(gradient_steps, batch_size, self.demo_fraction, tau))
 
+    @property
+    def _averages_by_default(self) -> bool:
+        """Whether the target is a running average whose rate the user has left to us."""
+        return self._tau_is_default and self.tau == self._default_tau() and self.target_update_interval == 1
+
     def _target_slowdown(self) -> float:
         """The default tau is per step: a target that sped up with the updates would outrun the data, and diverge."""
-        if not self._tau_is_default or self.tau != self._default_tau() or self.target_update_interval > 1:
+        if not self._averages_by_default:
             return 1.0
         n_steps: float = self.train_freq.frequency * self.n_envs
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE:

@@ -1,6 +1,6 @@
 """The format numbers of stored files. Raise one with each change that needs a migration."""
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 BUFFER_FORMAT = 1
 
 

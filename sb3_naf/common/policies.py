@@ -51,6 +51,8 @@ class QPolicy(BasePolicy):
     q_net: QuadraticNetwork | SoftmaxNetwork
     q_net_target: QuadraticNetwork | SoftmaxNetwork
     exploration_std: th.Tensor
+    # How far training's actions may follow the trained network away from the average. The algorithm sets it.
+    max_lead = 0.0
 
     def __init__(
         self,
@@ -124,7 +126,7 @@ class QPolicy(BasePolicy):
 
     @property
     def acting_net(self) -> Any:
-        """The network behind every action and value that the policy gives."""
+        """The network behind ``predict``, exports and values."""
         return self.q_net_target if self.act_with_target else self.q_net
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
@@ -146,16 +148,20 @@ class QPolicy(BasePolicy):
             return head.best_action()
         if isinstance(head, SoftmaxHead):
             return head.sample()
-        shaped = None if noise is None else head.mean.new_tensor(noise)
-        actions = self._exploring_head(obs, head).sample(float(self.exploration_std), shaped)
+        std = float(self.exploration_std)
+        actions = head.sample(std) if noise is None else self._led(obs, head).sample(std, head.mean.new_tensor(noise))
         if self.max_deviation is None:
             return actions
         best, limit = head.best_action(), actions.new_tensor(self.deviation_limit())
         return actions.clamp_(best - limit, best + limit)
 
-    def _exploring_head(self, obs: PyTorchObs, head: QuadraticHead) -> QuadraticHead:
-        """What explored actions are sampled from, given the acting network's head."""
-        return head
+    def _led(self, obs: PyTorchObs, head: QuadraticHead) -> QuadraticHead:
+        """The trained network's head, with its best action brought within ``max_lead`` of that of ``head``."""
+        if not (self.max_lead and self.act_with_target):
+            return head
+        trained, best = self.q_net(obs, with_value=False), head.best_action()
+        trained.mean = trained.mean.clamp(best - self.max_lead, best + self.max_lead)
+        return trained
 
     def deviation_limit(self) -> np.ndarray:
         """``max_deviation``, flat and in the replay buffer's units."""

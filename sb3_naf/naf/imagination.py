@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_action_dim
@@ -29,7 +30,7 @@ LARGEST_DEFAULT_MODEL = 10_000
 PRIOR_TRANSITIONS = 400
 # mu is drawn to the centre with this weight, over the episodes seen. Early gains are mostly errors, and following them
 # to the bounds can spend whole episodes in a dead end, such as a cheetah on its back, which then becomes the policy.
-CENTRING = 0.5
+CENTRING = 1.0
 # A longer episode counts as several, so that the pull fades on an endless task too.
 LONGEST_EPISODE = 1_000
 # The acting average spans the last thirtieth of the updates, and no more than this many: it must follow a change.
@@ -47,6 +48,8 @@ class ImaginingAlgorithm(QAlgorithm):
         # Apart from the setting, since it says which weights a saved model holds.
         self._has_model: bool | None = None
         self._most_transitions = 0
+        # Unlike SB3's counts, these go on across calls of learn.
+        self._steps_seen = self._ends_seen = 0
         super().__init__(*args, **kwargs)
 
     @property
@@ -58,6 +61,13 @@ class ImaginingAlgorithm(QAlgorithm):
         super()._migrate()
         if self.format < 3:
             self._has_model = False
+        if self.format < 4:
+            self._steps_seen, self._ends_seen = max(self.num_timesteps, self._most_transitions), self._episode_num
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        super()._update_info_buffer(infos, dones)
+        self._steps_seen += len(infos)
+        self._ends_seen += 0 if dones is None else int(dones.sum())
 
     def _settle_networks(self) -> None:
         if "imagination" in self.policy_kwargs:
@@ -126,7 +136,7 @@ class ImaginingAlgorithm(QAlgorithm):
 
     def _advantage_tau(self, tau: float) -> float:
         # With a trunk of its own, V's target does not depend on this one.
-        if not self._imagines or self.q_net.value_net is None or self.target_update_interval > 1:
+        if not self._imagines or self.q_net.value_net is None or not self._averages_by_default:
             return tau
         return min(tau, 1 / min(AVERAGED_SHARE * (self._n_updates + 1), MOST_AVERAGED))
 
@@ -141,12 +151,7 @@ class ImaginingAlgorithm(QAlgorithm):
         batch = super()._draw(size, demo_fraction)
         if not self._imagines:
             return batch
-        buffer = self.replay_buffer
-        held = buffer.size() * buffer.n_envs
-        # The most so far, since a model may be loaded without its buffer.
-        self._most_transitions = max(self._most_transitions, held)
-        episode_length = min(held / (buffer.dones[: buffer.size()].sum() + 1), LONGEST_EPISODE)
-        n_episodes = max(self._most_transitions, self.num_timesteps) / episode_length
+        n_episodes = max(self._ends_seen + 1, self._steps_seen / LONGEST_EPISODE)
         # In the batch, so that a compiled update gets the same numbers as a plain one.
         extras = {
             "noise": th.randn_like(batch.actions, dtype=th.float32),
@@ -164,6 +169,9 @@ class ImaginingAlgorithm(QAlgorithm):
     def _before_update(self, learning_rate: float) -> None:
         if not self._imagines:
             return
+        # The most so far, since a model may be loaded without its buffer.
+        held = self.replay_buffer.size() * self.replay_buffer.n_envs
+        self._most_transitions = max(self._most_transitions, held)
         if weights := [weight for weight in self.policy.fitted_weights if weight.requires_grad]:
             with th.no_grad():
                 th._foreach_mul_(weights, math.exp(-learning_rate * PRIOR_TRANSITIONS / self._most_transitions))

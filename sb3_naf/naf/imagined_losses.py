@@ -49,7 +49,9 @@ def doubt(gain: th.Tensor, reward_gain: th.Tensor, error: th.Tensor, offset: th.
     or fit A and one slope that all states share. So a plant that needs large actions is not held near the centre.
     """
     by_slope = ((error * offset).mean(0).square() / (offset.square().mean(0) + _TINY)).sum()
-    unfitted = ((error.square().mean() - by_slope) / (gain.square().mean() + _TINY)).clamp_(0, 1)
+    # A slope fits noise too, by one row's share for each action.
+    freedom = max(len(offset) - offset.shape[1], 1) / len(offset)
+    unfitted = ((error.square().mean() - by_slope) / (freedom * gain.square().mean() + _TINY)).clamp_(0, 1)
     unrewarded = 1 - F.cosine_similarity(gain, reward_gain, 0).relu_().square_()
     return (unfitted * unrewarded).square_()
 

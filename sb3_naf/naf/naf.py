@@ -24,6 +24,10 @@ DEMONSTRATED_CORRELATION = 0.6
 # With one action, white noise averages out before it reaches new states. With several, lasting noise drives the system
 # away from the states that matter.
 SINGLE_ACTION_CORRELATION = 0.9
+# Episodes that drag on for more steps than this, as a lander's hovering does, need some lasting noise all the same.
+LONG_EPISODE = 100
+# In deviations of the noise. The trained network is ahead of its average, and its changes of mind explore too.
+MAX_LEAD = 2.0
 CLONING_WEIGHT = 2.0
 OFFLINE_EXPECTILE = 0.7
 # P shares its trunk with mu, which matters more.
@@ -41,7 +45,8 @@ class NAF(ImaginingAlgorithm):
         follows the inverse of the learnt precision. By default 0.6 / dimensions ** 0.25, with 0.5 for 0.6 under
         ``imagination`` and 0.2 once the model has trained with demonstrations, or 0 with ``action_noise``.
     :param exploration_correlation: The correlation of that noise from one step to the next. By default 0.9 for
-        one action and 0 for several, or 0.6 once the model has trained with demonstrations.
+        one action and 0 for several, 1 / dimensions under ``imagination`` in long episodes, or 0.6 once the model has
+        trained with demonstrations.
     :param td_loss: ``"mse"``, ``"huber"`` or ``"mae"``. By default Huber's with demonstrations, and else the first.
     """
 
@@ -87,12 +92,15 @@ class NAF(ImaginingAlgorithm):
         size = DEMONSTRATED_EXPLORATION_STD if self._had_demonstrations else size
         default = size / get_action_dim(self.action_space) ** 0.25 if self.action_noise is None else 0.0
         self.policy.exploration_std.fill_(default if self.exploration_std is None else self.exploration_std)
+        self.policy.max_lead = MAX_LEAD * float(self.policy.exploration_std) * self._imagines
 
     def _next_noise(self) -> np.ndarray:
         fresh = np.random.standard_normal((self.n_envs, math.prod(self.action_space.shape or ())))
         kept = self.exploration_correlation
         if kept is None:
-            from_scratch = SINGLE_ACTION_CORRELATION if fresh.shape[1] == 1 else 0.0
+            n_actions = fresh.shape[1]
+            drags_on = self._imagines and self._steps_seen > LONG_EPISODE * (self._ends_seen + 1)
+            from_scratch = SINGLE_ACTION_CORRELATION if n_actions == 1 else drags_on / n_actions
             kept = DEMONSTRATED_CORRELATION if self._had_demonstrations else from_scratch
         self._noise = kept * self._noise + (1 - kept**2) ** 0.5 * fresh if self._noise.shape == fresh.shape else fresh
         return self._noise

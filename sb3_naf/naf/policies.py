@@ -3,17 +3,13 @@
 from typing import Any
 
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
-from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_naf.common.heads import QuadraticHead
 from sb3_naf.common.networks import NORM_FLOOR, Trunk
 from sb3_naf.common.policies import QPolicy
 from sb3_naf.naf.local_model import LocalModel
 
 # Imagination needs V's slope. With this, a trunk stays nearly linear among the data, and is still bounded far from it.
 IMAGINING_NORM_FLOOR = 1.0
-# How far exploration follows the trained network from the average, in deviations of the noise.
-LEAD_LIMIT = 2.0
 
 
 class NAFPolicy(QPolicy):
@@ -49,15 +45,6 @@ class NAFPolicy(QPolicy):
         trained = {weight for group in groups for weight in group["params"]}
         fitted = [part for part in (self.local_model, self.q_net.value_net) if part is not None]
         self.fitted_weights: list[Any] = [w for part in fitted for w in part.parameters() if w in trained]
-
-    def _exploring_head(self, obs: PyTorchObs, head: QuadraticHead) -> QuadraticHead:
-        """The trained network's. It is ahead of the average, and its changes of mind explore for longer than noise."""
-        if self.local_model is None or not self.act_with_target:
-            return head
-        trained = self.q_net(obs, with_value=False)
-        best, limit = head.best_action(), LEAD_LIMIT * float(self.exploration_std)
-        trained.mean = trained.mean.clamp(best - limit, best + limit)
-        return trained
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), "imagination": self.local_model is not None}
