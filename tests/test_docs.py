@@ -17,7 +17,10 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{p}.md" for p in ("naf", "nac", "training", "saving", "sb3", "baselines", "from_a_log"))],
+    [
+        "README.md",
+        *(f"docs/{p}.md" for p in ("naf", "nac", "training", "saving", "sb3", "baselines", "from_a_log", "recording")),
+    ],
 )
 def test_snippets(page):
     snippets, namespace = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S), {}
