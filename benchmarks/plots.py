@@ -50,7 +50,8 @@ def save(figure, path):
 
 def spread(values, digits=0):
     """The mean, with the worst and the best."""
-    mean, low, high = (f"{x:.{digits}f}" for x in (np.mean(values), np.min(values), np.max(values)))
+    # Adding 0 turns a rounded -0 into 0.
+    mean, low, high = (f"{round(x, digits) + 0:.{digits}f}" for x in (np.mean(values), np.min(values), np.max(values)))
     return (mean if low == high else f"{mean} ({low} to {high})").replace("-", "\N{MINUS SIGN}")
 
 

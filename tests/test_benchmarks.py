@@ -68,7 +68,7 @@ def test_normalised_scores_weigh_tasks_equally():
 
     references = {"a": {"random": -10, "agent": 10}, "b": {"random": 0, "agent": 100}}
     assert "| 30% | 0.70 |" in normalised_scores([run("a", 0), run("a", 0), run("b", 90)], references)
-    assert spread([1, 2, 6]) == "3 (1 to 6)"
+    assert spread([1, 2, 6]) == "3 (1 to 6)" and spread([-0.2, 0.1]) == "0"
 
 
 @pytest.mark.parametrize(

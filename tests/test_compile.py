@@ -52,10 +52,11 @@ def test_both_paths_agree_with_priorities_and_what_a_batch_carries_besides(case)
 
 
 def test_both_paths_agree_on_imagined_steps():
-    models = [NAF_CASE.model(prioritized_replay=True, compile=c) for c in (True, False)]
-    for model in models:
+    models = []
+    for compile in (True, False):
+        model = NAF_CASE.model(prioritized_replay=True, compile=compile)
         model._n_updates = 10_000  # so that the target's two trunks move at different rates
-        model.learn(20)
+        models.append(model.learn(20))
     assert_same_state(*models)
 
 

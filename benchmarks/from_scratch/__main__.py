@@ -15,28 +15,27 @@ LONG_WARM_UP = {
     "Pendulum": ("DDPG", "TD3"),
     **dict.fromkeys(("LunarLanderContinuous", *LOCOMOTION), runs.PEERS),
 }
-LEFT_OUT = {
+# For time, these get a share of the budget that lasts about as long as NAF's run.
+CUT_SHORT, SHARE = list(product(LOCOMOTION, ("DDPG", "TD3", "TQC"))), 0.25
+# Where they are not the task's: the number of seeds with a method's own warm-up, and with ours.
+SEEDS = {
+    ("BeamSteering", "NAF"): (10, 0),
     # With one action, NAF imagines nothing anyway.
-    **dict.fromkeys(("Pendulum", "InvertedPendulum", "MountainCarContinuous"), ("NAF, no imagination",)),
-    **dict.fromkeys(LOCOMOTION, ("Published NAF",)),
+    **{(task, "NAF, no imagination"): (0, 0) for task in ("Pendulum", "InvertedPendulum", "MountainCarContinuous")},
+    # The rest are fewer for time.
+    ("LunarLanderContinuous", "TQC"): (3, 2),
+    ("HalfCheetah", "SAC"): (3, 1),
+    ("Hopper", "SAC"): (1, 1),
+    **dict.fromkeys(CUT_SHORT, (0, 1)),
+    **dict.fromkeys(product(LOCOMOTION, ("NAC", "NAF, no imagination")), (1, 0)),
+    **dict.fromkeys(product(LOCOMOTION, ["Published NAF"]), (0, 0)),
 }
-# For time, these get one seed, our warm-up and a share of the budget that still outlasts NAF's whole run.
-CUT_SHORT, SHARE = [(task, method) for task in LOCOMOTION for method in ("DDPG", "TD3", "TQC")], 0.25
-# For time, these try our warm-up on one seed only.
-ONE_SHORT_WARM_UP = [(task, "SAC") for task in LOCOMOTION]
-MORE_SEEDS = {("BeamSteering", "NAF"): 10}
 
 
 def variants(task, method, n_seeds):
     """The seed of each run of a method on a task, and whether its warm-up is shortened."""
-    if method in LEFT_OUT.get(task, ()):
-        return []
-    if (task, method) in CUT_SHORT:
-        return [(0, True)]
-    seeds = range(MORE_SEEDS.get((task, method), n_seeds))
-    if method not in LONG_WARM_UP.get(task, ()):
-        return product(seeds, [False])
-    return [*product([0] if (task, method) in ONE_SHORT_WARM_UP else seeds, [True]), *product(seeds, [False])]
+    own, short = SEEDS.get((task, method), (n_seeds, n_seeds * (method in LONG_WARM_UP.get(task, ()))))
+    return [*product(range(short), [True]), *product(range(own), [False])]
 
 
 def plan(tasks, methods):

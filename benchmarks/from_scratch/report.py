@@ -110,7 +110,8 @@ def report(tasks, runs, times, folder):
     }
     print_table("At the end", ends)
     for name in (name for name in results if name not in short and "NAF" in results[name]):
-        seconds = results[name]["NAF"][0].seconds[-1]
+        # The longest time that NAF and every peer have run for.
+        seconds = min(max(c.seconds[-1] for c in v) for m, v in results[name].items() if m in ("NAF", *PEERS))
         moments = ("steps", 0.6 * tasks[name].budget), ("steps", tasks[name].budget), ("seconds", seconds)
         rows = [
             [method, min(len(c.scores) for c in variants), *(highest_cell(variants, *moment) for moment in moments)]
