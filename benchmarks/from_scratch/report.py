@@ -114,7 +114,11 @@ def report(tasks, runs, times, folder):
         seconds = min(max(c.seconds[-1] for c in v) for m, v in results[name].items() if m in ("NAF", *PEERS))
         moments = ("steps", 0.6 * tasks[name].budget), ("steps", tasks[name].budget), ("seconds", seconds)
         rows = [
-            [method, min(len(c.scores) for c in variants), *(highest_cell(variants, *moment) for moment in moments)]
+            [
+                method,
+                " and ".join(str(len(c.scores)) for c in variants),
+                *(highest_cell(variants, *moment) for moment in moments),
+            ]
             for method, variants in results[name].items()
         ]
         print(table([name, "Seeds", *(f"{time:,.0f} {clock}" for clock, time in moments)], rows))
