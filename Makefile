@@ -51,7 +51,7 @@ $(VENV)/.demo: setup.cfg $(PINS) | $(BIN)/python
 
 # imitation's own pins exclude current SB3, but imitation.data works without them.
 $(VENV)/.dev: setup.cfg $(PINS) | $(BIN)/python
-	$(BIN)/pip install -q -c $(PINS) -e ".[dev,driving,minari,play,zoo]"
+	$(BIN)/pip install -q -c $(PINS) -e ".[benchmarks,dev,driving,minari,play,zoo]"
 	$(BIN)/pip install -q -c $(PINS) --no-deps imitation
 	touch $@
 

@@ -7,7 +7,9 @@ import re
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 
@@ -25,19 +27,66 @@ def parse_run_options(parser, argv):
     return args, args.results or (Path("runs/quick") if args.quick else RESULTS)
 
 
-def evaluate(model, make_env, n_episodes=30, seed=EVALUATION_SEED):
-    """The greedy policy's mean return, from the same start states every time."""
-    envs = [make_env() for _ in range(n_episodes)]
-    observations = np.stack([env.reset(seed=seed + i)[0] for i, env in enumerate(envs)])
-    returns, running = np.zeros(n_episodes), list(range(n_episodes))
-    while running:
-        actions = model.predict(observations, deterministic=True)[0]
-        for i in running.copy():
-            observations[i], reward, terminated, truncated, _ = envs[i].step(actions[i])
-            returns[i] += reward
-            if terminated or truncated:
-                running.remove(i)
-    return float(returns.mean())
+class Episodes(NamedTuple):
+    returns: np.ndarray
+    last_rewards: np.ndarray
+    terminated: np.ndarray
+
+
+class Copies:
+    """Ordinary environments, stepped together as a ``Machine`` steps its copies."""
+
+    def __init__(self, make_env):
+        self.make_env = make_env
+
+    def reset_all(self, n, seed):
+        self.running = {i: self.make_env(i) for i in range(n)}
+        self.seen = np.stack([env.reset(seed=seed + i)[0] for i, env in self.running.items()])
+        return self.seen
+
+    def step_all(self, actions):
+        self.seen, rewards, terminated = self.seen.copy(), np.zeros(len(actions)), np.zeros(len(actions), bool)
+        for i, env in list(self.running.items()):
+            self.seen[i], rewards[i], terminated[i], *_ = env.step(actions[i])
+            if terminated[i]:
+                del self.running[i]
+        return self.seen, rewards, terminated
+
+
+def play(policy, make_env, n, seed=EVALUATION_SEED):
+    """``n`` greedy episodes side by side, the same ones every time. ``make_env`` takes an episode's index."""
+    first = make_env(0)
+    batch = first.unwrapped if hasattr(first.unwrapped, "step_all") else Copies(make_env)
+    observations, state = batch.reset_all(n, seed), None
+    returns, last_rewards, ended = np.zeros(n), np.zeros(n), np.zeros(n, bool)
+    for step in range(first.spec.max_episode_steps):
+        actions, state = policy.predict(observations, state, np.full(n, step == 0), deterministic=True)
+        observations, rewards, terminated = batch.step_all(actions)
+        returns, last_rewards = returns + rewards * ~ended, np.where(ended, last_rewards, rewards)
+        ended |= terminated
+        if ended.all():
+            break
+    return Episodes(returns, last_rewards, ended)
+
+
+def evaluate(policy, make_env, n_episodes=30, seed=EVALUATION_SEED):
+    """The greedy policy's mean return."""
+    return float(play(policy, lambda index: make_env(), n_episodes, seed).returns.mean())
+
+
+class Meter(gym.Wrapper):
+    """Counts what learning costs on the machine: the steps, the rewards lost, and the worst reading."""
+
+    def __init__(self, env, stray):
+        super().__init__(env)
+        self.stray, self.steps, self.cost, self.worst = stray, 0, 0.0, 0.0
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        self.steps, self.cost = self.steps + 1, self.cost - float(reward)
+        if self.stray:
+            self.worst = max(self.worst, float(self.stray(observation)))
+        return observation, reward, *rest
 
 
 def versions():
