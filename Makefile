@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PINS = requirements/pins.txt
 export OMP_NUM_THREADS = 1
 
-.PHONY: demo test lint test-oldest test-install benchmarks study from-scratch from-logs speed
+.PHONY: demo test lint test-oldest test-install benchmarks benchmarks-full study speed report
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -27,20 +27,24 @@ test-oldest: .venv-oldest/.ready
 test-install:
 	PYTHON=$(PYTHON) bash tests/install.sh
 
+# PUBLIC is the folder with the FERMI and TCLab logs. Their tasks are skipped without it.
+BENCHMARK = $(BIN)/python -m benchmarks run $(if $(PUBLIC),--public $(PUBLIC))
+
 benchmarks: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.learning
+	$(BENCHMARK) --plan short --results runs/benchmarks
+	$(BIN)/python -m benchmarks report --results runs/benchmarks
+
+benchmarks-full: $(VENV)/.dev .venv-sbx/.ready .venv-d3rlpy/.ready
+	$(BENCHMARK)
 
 study: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.study tuning toy agent drivers corrupted classic sizes variants pixels
-
-from-scratch: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.from_scratch
-
-from-logs: $(VENV)/.dev .venv-d3rlpy/.ready
-	$(BIN)/python -m benchmarks.from_logs
+	$(BENCHMARK) --plan study
 
 speed: $(VENV)/.dev .venv-sbx/.ready
-	$(BIN)/python -m benchmarks.speed --sbx-python .venv-sbx/bin/python
+	$(BIN)/python -m benchmarks time steps discrete_steps scaling latency
+
+report: $(VENV)/.dev
+	$(BIN)/python -m benchmarks report
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -64,12 +68,14 @@ $(VENV)/.dev: setup.cfg $(PINS) | $(BIN)/python
 	.venv-oldest/zoo/bin/pip install -q -c .venv-oldest/zoo/pins.txt -e ".[zoo]" gymnasium==1.0.0
 	touch $@
 
-.venv-sbx/.ready: $(PINS)
+.venv-sbx/.ready: setup.cfg $(PINS)
 	$(PYTHON) -m venv .venv-sbx
-	.venv-sbx/bin/pip install -q $$(grep ^torch== $(PINS)) sbx-rl
+	.venv-sbx/bin/pip install -q -c $(PINS) -e ".[benchmarks]" sbx-rl
 	touch $@
 
-.venv-d3rlpy/.ready: $(PINS)
+# d3rlpy pins an older Gymnasium.
+.venv-d3rlpy/.ready: setup.cfg $(PINS)
 	$(PYTHON) -m venv .venv-d3rlpy
-	.venv-d3rlpy/bin/pip install -q $$(grep ^torch== $(PINS)) d3rlpy==2.8.1 box2d pygame-ce
+	grep -v ^gymnasium $(PINS) > .venv-d3rlpy/pins.txt
+	.venv-d3rlpy/bin/pip install -q -c .venv-d3rlpy/pins.txt -e ".[benchmarks]" d3rlpy
 	touch $@

@@ -7,7 +7,7 @@ from benchmarks.methods import METHODS, sb3
 from benchmarks.runs import Run
 
 SEEDS = range(5)
-# Ours with default settings, which run on every task and from every log.
+# These run on every task and from every log. One that is given `reward_fn=True` skips the tasks that have none.
 OURS = ("NAF", "NAC")
 STRONGEST, STOCK = ("DroQ", "CrossQ"), ("SAC", "TQC", "TD3", "DDPG")
 OFFLINE, SMALL = ("TD3+BC", "IQL"), ("Small IQL", "Small TD3+BC", "Small AWAC", "Small SAC")
@@ -82,10 +82,10 @@ def full_plan(tasks):
         *runs(of_kind(tasks, "units"), ["NAC"], logs=every_log),
         *runs(logged, OFFLINE, SEEDS, SHORT, logs=every_log),
         *runs(machines, ["Bayesian optimisation", *STRONGEST, *STOCK]),
-        *runs(beam, [f"{name}, 10 updates" for name in ("NAF", *STOCK)]),
+        *runs(beam, [f"{name}, 10 updates" for name in (*OURS, "NAF, no imagination", "Published NAF", *STOCK)]),
         *runs(gym_tasks, [*STRONGEST, *(name + end for name in ("CrossQ", *STOCK) for end in (", short warm-up", ""))]),
         *runs(of_kind(tasks, "classic"), ["Published NAF"]),
-        *runs(beam + several_actions, ["NAF, no imagination"]),
+        *runs(several_actions, ["NAF, no imagination"]),
         *runs(from_logs, [*OFFLINE, *SMALL], logs=every_log),
     ]
 

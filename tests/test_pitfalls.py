@@ -5,6 +5,7 @@ Four more have their tests elsewhere: P as a matrix product (test_heads), logs a
 VecNormalize (test_sb3_tools), and channels-last single frames (test_spaces).
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,8 +15,11 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
-from benchmarks import controllers, learning
+from benchmarks import controllers
 from benchmarks.harness import evaluate
+from benchmarks.methods import ours
+from benchmarks.runs import Run, measure
+from benchmarks.tasks.demonstrated import CARTPOLE, SWING_UP, in_units, scripted
 from sb3_naf import NAC, NAF, record_demonstrations
 from sb3_naf.baselines import QLearning
 from tests.toys import CASES, NAC_CASE, NAF_CASE, VECTOR, Bandit, Case, greedy, weights
@@ -42,14 +46,16 @@ def log(case, n, terminal=False):
 @pytest.mark.parametrize("reward_gain", [1e4, 1e-3])
 def test_pendulum_is_learnt_in_any_units(reward_gain):
     units = {"reward_gain": reward_gain, "odd_observations": True, "odd_actions": True}
-    assert learning.run("Pendulum-v1", seed=0, steps=[3000], units=units)["3000 steps"] > -250
+    task = replace(in_units(SWING_UP, "odd", **units), fixed_marks=(3000,))
+    assert measure(Run(task, ours("NAF", NAF), 0, 3000))["scores"][-1] > -250
 
 
 @pytest.mark.parametrize("reward_gain", [1e4, 1e-3])
 def test_cartpole_demonstrations_are_learnt_in_any_units(reward_gain):
     units = {"reward_gain": reward_gain, "odd_observations": True}
-    result = learning.run("CartPole-v1", 0, [0], random_fraction=0.5, units=units, offline_steps=1500, compile=False)
-    assert result["0 steps"] > 450 > result["demonstrator"]
+    task = replace(in_units(CARTPOLE, "odd", **units), logs={"noisy": scripted(controllers.cartpole, 10, 0.5)})
+    result = measure(Run(task, ours("NAC", NAC, offline_steps=1500).on("noisy"), 0, 0))
+    assert result["scores"][0] > 450 > result["logged"] / reward_gain
 
 
 def test_the_scale_of_the_rewards_changes_no_update(case):

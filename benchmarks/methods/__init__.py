@@ -22,6 +22,7 @@ PUBLISHED_NETWORK = {
     "layer_norm": False,
     "normalize_observations": False,
 }
+PUBLISHED = {"imagination": False, "n_steps": 1, "gradient_steps": 5, "tau": 0.001, "policy_kwargs": PUBLISHED_NETWORK}
 DROQ = {
     "gradient_steps": 20,
     "policy_delay": 20,
@@ -64,17 +65,12 @@ METHODS = {
     for method in (
         ours("NAF", NAF),
         ours("NAC", NAC),
-        ours("NAF, 10 updates", NAF, gradient_steps=10),
         ours("NAF, no imagination", NAF, imagination=False),
-        ours(
-            "Published NAF",
-            NAF,
-            imagination=False,
-            n_steps=1,
-            gradient_steps=5,
-            tau=0.001,
-            policy_kwargs=PUBLISHED_NETWORK,
-        ),
+        ours("Published NAF", NAF, **PUBLISHED),
+        ours("NAF, 10 updates", NAF, gradient_steps=10),
+        ours("NAC, 10 updates", NAC, gradient_steps=10),
+        ours("NAF, no imagination, 10 updates", NAF, imagination=False, gradient_steps=10),
+        ours("Published NAF, 10 updates", NAF, **PUBLISHED | {"gradient_steps": 10}),
         Method("Old controller", fixed.Controller, {"which": "old"}),
         Method("Tuned controller", fixed.Controller, {"which": "tuned"}),
         Method("Random policy", fixed.Random, max_steps=0),

@@ -1,12 +1,11 @@
 """The study's demonstrators and their demonstrations, made once and kept in a cache folder."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
-import torch as th
 
 from benchmarks import controllers
 from benchmarks.drivers import AMATEURS, EXPERT, Driver
@@ -69,21 +68,19 @@ def train_agent(cache, env_id, scale):
     settings = {"exploration_final_eps": 0.1, "n_steps": 3, "compile": scale == 1}
     model = QLearning("MlpPolicy", env_id, demonstrations=start, offline_steps=int(3000 * scale), seed=0, **settings)
     path, best = agent_path(cache, env_id), -np.inf
+    draft = path.with_suffix(f".{os.getpid()}")
     for _ in range(N_CHECKPOINTS if scale == 1 else 1):
         model.learn(int(steps * scale / N_CHECKPOINTS), reset_num_timesteps=False)
         if (score := evaluate(model, lambda: gym.make(env_id), 10, seed=500_000)) >= best:
             best = score
-            model.save(path.with_suffix(".partial"))
-    path.with_suffix(".partial").replace(path)
+            model.save(draft)
+    draft.replace(path)
 
 
-def references(cache, env_id):
-    """The returns of the greedy agent and of a random policy."""
-    agent, space = QLearning.load(agent_path(cache, env_id), device="cpu"), gym.make(env_id).action_space
-    space.seed(0)
-    random = SimpleNamespace(predict=lambda obs, deterministic: ([space.sample() for _ in obs], None))
-    policies = {"agent": agent, "random": random}
-    return {name: round(evaluate(policy, lambda: gym.make(env_id), 20), 1) for name, policy in policies.items()}
+def agent(cache, env_id, scale=1.0):
+    if not agent_path(cache, env_id).exists():
+        train_agent(cache, DRIVING if env_id == PIXELS else env_id, scale)
+    return QLearning.load(agent_path(cache, env_id), device="cpu")
 
 
 @dataclass(frozen=True)
@@ -103,31 +100,40 @@ class Dataset:
         name = f"{self.env_id.split('/')[-1]}_{self.source}_{self.size}_{self.worst:.0%}_{self.seed}"
         return Path(cache) / name.replace(" ", "_").replace("%", "")
 
-    def load(self, cache):
+    def load(self, cache, scale=1.0):
+        """``scale`` shortens the agent's training."""
+        if not self.path(cache).exists():
+            Path(cache).mkdir(parents=True, exist_ok=True)
+            self.make(cache, scale)
         return load_demonstrations(self.path(cache), self.env_id)
 
-    def make(self, cache):
+    def make(self, cache, scale):
         if self.source == "long path":
             moves = iter(LONG_PATH * self.size)
             demos = collect(self.env_id, lambda _: [next(moves)], self.size, self.seed)
         elif self.source == "drivers":
             demos = load_demonstrations([self._drive(i, Driver(**s)) for i, s in enumerate(AMATEURS.values())], DRIVING)
         else:
-            demos = collect(self.env_id, self._agent(cache), self.size, self.seed, n_envs=1 + self.size // 10_000)
+            demos = collect(
+                self.env_id,
+                self._act(agent(cache, self.env_id, scale)),
+                self.size,
+                self.seed,
+                n_envs=1 + self.size // 10_000,
+            )
         demos.save(self.path(cache))
 
     def _drive(self, index, driver):
         size, seed = self.size // len(AMATEURS), self.seed * len(AMATEURS) + index
         return collect(DRIVING, lambda states: [driver(states[0])], size, seed, on_reset=driver.reset)
 
-    def _agent(self, cache):
-        network = QLearning.load(agent_path(cache, self.env_id), device="cpu").policy.acting_net
-        rng = np.random.default_rng(self.seed)
+    def _act(self, model):
+        rng, actions = np.random.default_rng(self.seed), np.arange(model.action_space.n)
 
         def act(states):
-            with th.inference_mode():
-                advantages = network(th.as_tensor(states), with_value=False).logits[0].numpy()
-            other = advantages.argmin(1) if self.worst else rng.integers(advantages.shape[1], size=len(states))
-            return np.where(rng.random(len(states)) < (self.worst or 0.01), other, advantages.argmax(1))
+            pairs = np.repeat(states, len(actions), axis=0), np.tile(actions, len(states))
+            values = np.reshape(model.policy.q_value(*pairs), (len(states), -1))
+            other = values.argmin(1) if self.worst else rng.integers(len(actions), size=len(states))
+            return np.where(rng.random(len(states)) < (self.worst or 0.01), other, values.argmax(1))
 
         return act

@@ -1,10 +1,27 @@
-"""What each experiment runs."""
+"""What each of the study's experiments runs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
+import numpy as np
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+from benchmarks import methods
+from benchmarks.methods.method import Learner, Method
+from benchmarks.runs import Run
+from benchmarks.study import data
 from benchmarks.study.data import DRIVING, PIXELS, TOY, Dataset
-from benchmarks.study.runs import METHODS, Run
+from benchmarks.tasks.task import Task
+from sb3_naf import NAC, load_demonstrations
+from sb3_naf.baselines import BC, PCL, DQfD, QLearning, SoftQLearning
+from sb3_naf.envs.toy_minecraft import SHORT_PATH
 
+ALGORITHMS = {kind.__name__: kind for kind in (NAC, DQfD, BC, QLearning, SoftQLearning, PCL)}
+SOURCE = (*methods.LEARNING_CODE, *sorted((methods.PACKAGE / "baselines").glob("*.py")))
+EXPERIMENTS = ("tuning", "toy", "agent", "drivers", "corrupted", "classic", "references", "sizes", "variants", "pixels")
+LOG = "study"
 OFFLINE, ONLINE = (1000, 3000, 5000), (500, 1000, 2500, 5000)
 THREE = ("NAC", "DQfD", "BC")
 CLASSIC = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3")
@@ -33,106 +50,147 @@ TUNED = {
 }
 
 
-def _settings(method, env_id):
-    return {DRIVING: TUNED.get(method, {}), PIXELS: {"batch_size": 64}}.get(env_id, {})
+class SmallCnn(BaseFeaturesExtractor):
+    """Two small convolutions on frames shrunk to 28 x 28, so that a CPU can train it."""
+
+    def __init__(self, observation_space):
+        super().__init__(observation_space, features_dim=16 * 6 * 6)
+        layers = nn.Conv2d(1, 8, 4, stride=2), nn.ReLU(), nn.Conv2d(8, 16, 3, stride=2), nn.ReLU(), nn.Flatten()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, frames):
+        return self.layers(nn.functional.avg_pool2d(frames, 3) - 0.5)
 
 
-def _compare(datasets, methods, n_seeds, offline=OFFLINE, online=(), **more):
-    return [
-        Run(
-            condition,
-            method,
-            method,
-            data,
-            seed,
-            offline,
-            online,
-            _settings(method, data.env_id),
-            **more,
-        )
-        for seed in range(n_seeds)
-        for condition, data in datasets.items()
-        for method in methods
-    ]
+ON_PIXELS = {"policy": "CnnPolicy", "batch_size": 64, "policy_kwargs": {"features_extractor_class": SmallCnn}}
 
 
-def _named(env_id, worst, size, seed=0):
+def greedy_path(task, policy, seed):
+    env = task.env()
+    cells, done = [env.reset()[0]], False
+    while not done:
+        cell, _, terminated, truncated, _ = env.step(policy.predict(cells[-1], deterministic=True)[0])
+        cells.append(cell)
+        done = terminated or truncated
+    return {"paths": " ".join(f"{x}{y}" for x, y in np.array(cells, int))}
+
+
+def shortness(episodes):
+    return episodes.returns * len(SHORT_PATH) / episodes.lengths
+
+
+def named(env_id, worst, size, seed=0):
     condition = f"{env_id.split('/')[-1]}, {f'{worst:.0%} worst' if worst else 'clean'}"
     return {condition: Dataset(env_id, "agent", size, worst, seed)}
 
 
-def tuning():
-    """On a seed and demonstrations that no other experiment uses."""
-    datasets = _named(DRIVING, 0, 50_000, seed=100) | _named(DRIVING, 0.5, 50_000, seed=100)
-    return [
-        Run(condition, f"{method}, n_steps={n}, {name}={value}", method, data, 100, (5000,), (5000,), settings)
-        for method, (lengths, name, values) in GRID.items()
-        for n in lengths
-        for value in values
-        for settings in [{"n_steps": n, name: value}]
-        for condition, data in datasets.items()
-    ]
+@dataclass
+class Study:
+    """
+    Each experiment is a method that returns its runs.
 
+    :param cache: The folder for the agents and their demonstrations
+    :param quick: Whether to shrink those
+    :param recordings: A user's own demonstrations and held-out episodes, for ``drivers``
+    """
 
-def toy():
-    online = (2500, 5000, 10_000, 15_000, 20_000)
-    return _compare({"Toy Minecraft": Dataset(TOY, "long path", 1200)}, METHODS, 5, online=online)
+    cache: Path = Path("runs/study")
+    quick: bool = False
+    recordings: tuple | None = None
 
+    def plan(self):
+        return [run for name in EXPERIMENTS for run in getattr(self, name)()]
 
-def agent():
-    return _compare(_named(DRIVING, 0, 150_000), METHODS, 5, online=(*ONLINE, 7500))
+    def tuning(self):
+        """On a seed and demonstrations that no other experiment uses."""
+        datasets = named(DRIVING, 0, 50_000, seed=100) | named(DRIVING, 0.5, 50_000, seed=100)
+        rows = {
+            f"{method}, n_steps={n}, {name}={value}": (method, {"n_steps": n, name: value})
+            for method, (lengths, name, values) in GRID.items()
+            for n in lengths
+            for value in values
+        }
+        return self._compare("tuning", datasets, rows, [100], (5000,), (5000,))
 
+    def toy(self):
+        datasets, online = {"Toy Minecraft": Dataset(TOY, "long path", 1200)}, (2500, 5000, 10_000, 15_000, 20_000)
+        scoring = {"n_episodes": 1, "outcome": shortness, "extras": greedy_path}
+        return self._compare("toy", datasets, ALGORITHMS, range(5), online=online, **scoring)
 
-def drivers():
-    held_out = Dataset(DRIVING, "drivers", 4500, seed=1)
-    return _compare(
-        {"Mixed drivers": Dataset(DRIVING, "drivers", 150_000)}, METHODS, 5, online=ONLINE, held_out=held_out
-    )
+    def agent(self):
+        return self._compare("agent", named(DRIVING, 0, 150_000), ALGORITHMS, range(5), online=(*ONLINE, 7500))
 
-
-def corrupted():
-    return [run for worst in LEVELS for run in _compare(_named(DRIVING, worst, 150_000), METHODS, 5, online=ONLINE)]
-
-
-def classic():
-    return [
-        run
-        for task in CLASSIC
-        for worst in LEVELS
-        for run in _compare(_named(task, worst, 50_000), THREE, 3, (2500, 5000))
-    ]
-
-
-def sizes():
-    datasets = {f"{size:,} transitions": Dataset(DRIVING, "agent", size) for size in (10_000, 150_000, 300_000)}
-    return _compare(datasets, THREE, 3)
-
-
-def variants():
-    datasets = _named(DRIVING, 0, 150_000) | _named(DRIVING, 0.5, 150_000) | _named("Acrobot-v1", 0.5, 50_000)
-    runs = _compare(datasets, ["NAC"], 3)
-    return [replace(run, label=label, settings=settings) for label, settings in VARIANTS.items() for run in runs]
-
-
-def pixels():
-    return _compare(_named(PIXELS, 0, 30_000) | _named(PIXELS, 0.3, 30_000), THREE, 3, online=(500, 1000))
-
-
-EXPERIMENTS = {f.__name__: f for f in (tuning, toy, agent, drivers, corrupted, classic, sizes, variants, pixels)}
-
-
-def shrunk(runs):
-    """The quick mode: one seed of the first condition, and a few updates."""
-    return [
-        replace(
-            run,
-            data=replace(run.data, size=200),
-            held_out=run.held_out and replace(run.held_out, size=30),
-            offline=(2, 4),
-            online=(5, 10) if run.online else (),
-            settings={**run.settings, "learning_starts": 2, "batch_size": 8},
-            n_episodes=1,
+    def drivers(self):
+        own, held_out = self.recordings or (
+            Dataset(DRIVING, "drivers", 150_000),
+            Dataset(DRIVING, "drivers", 4500, seed=1),
         )
-        for run in runs
-        if (run.seed, run.condition) == (runs[0].seed, runs[0].condition)
-    ]
+
+        def bellman_error(task, learner, seed):
+            return {"Bellman errors": float(learner.model.assess(self._load(held_out)).bellman_error)}
+
+        datasets = {"Your recordings" if self.recordings else "Mixed drivers": own}
+        return self._compare("drivers", datasets, ALGORITHMS, range(5), online=ONLINE, extras=bellman_error)
+
+    def corrupted(self):
+        datasets = {name: d for worst in LEVELS for name, d in named(DRIVING, worst, 150_000).items()}
+        return self._compare("corrupted", datasets, ALGORITHMS, range(5), online=ONLINE)
+
+    def classic(self):
+        datasets = {name: d for task in CLASSIC for worst in LEVELS for name, d in named(task, worst, 50_000).items()}
+        return self._compare("classic", datasets, THREE, range(3), (2500, 5000))
+
+    def references(self):
+        def agent(task, env, seed, log):
+            learner = Learner(task, env, seed)
+            learner.policy = data.agent(self._folder, task.env_id, self._scale)
+            return learner
+
+        tasks = [Task(f"references: {name.split('/')[-1]}", "study-references", name, 0) for name in data.AGENTS]
+        return [
+            Run(task, method, 0, 0)
+            for task in tasks
+            for method in (Method("Agent", agent), methods.METHODS["Random policy"])
+        ]
+
+    def sizes(self):
+        datasets = {f"{size:,} transitions": Dataset(DRIVING, "agent", size) for size in (10_000, 150_000, 300_000)}
+        return self._compare("sizes", datasets, THREE, range(3))
+
+    def variants(self):
+        datasets = named(DRIVING, 0, 150_000) | named(DRIVING, 0.5, 150_000) | named("Acrobot-v1", 0.5, 50_000)
+        return self._compare("variants", datasets, {name: ("NAC", s) for name, s in VARIANTS.items()}, range(3))
+
+    def pixels(self):
+        datasets = named(PIXELS, 0, 30_000) | named(PIXELS, 0.3, 30_000)
+        return self._compare("pixels", datasets, THREE, range(3), online=(500, 1000))
+
+    @property
+    def _folder(self):
+        return self.cache / "quick" if self.quick else self.cache
+
+    @property
+    def _scale(self):
+        return 0.01 if self.quick else 1.0
+
+    def _load(self, source, *_):
+        if not isinstance(source, Dataset):
+            return load_demonstrations(source, DRIVING)
+        return (replace(source, size=200) if self.quick else source).load(self._folder, self._scale)
+
+    def _compare(self, experiment, datasets, rows, seeds, offline=OFFLINE, online=(), **scoring):
+        """``rows`` are algorithms' names, or labels that map to a name and its settings."""
+        budget, runs = max(online, default=0), []
+        common = {"buffer_size": max(budget, 1)}
+        common |= {"learning_starts": 2, "batch_size": 8} if self.quick else {"compile": True}
+        for condition, source in datasets.items():
+            env_id, logs = getattr(source, "env_id", DRIVING), {LOG: partial(self._load, source)}
+            place = f"{experiment}: {condition}", f"study-{experiment}", env_id, budget
+            task = Task(*place, logs=logs, fixed_marks=(0, *online), **scoring)
+            for label in rows:
+                usual = {DRIVING: TUNED.get(label, {}), PIXELS: ON_PIXELS}.get(env_id, {})
+                name, settings = (label, usual) if label in ALGORITHMS else rows[label]
+                method = methods.ours(label, ALGORITHMS[name], **settings | common)
+                method = replace(method, log=LOG, offline=offline, source=SOURCE, ours=name == "NAC")
+                runs += [Run(task, method, seed, budget) for seed in seeds]
+        return sorted(runs, key=lambda run: run.seed)

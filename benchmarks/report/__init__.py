@@ -1,0 +1,1 @@
+"""The tables and the figures, from whichever runs have finished."""

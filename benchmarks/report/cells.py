@@ -1,0 +1,85 @@
+"""One method's seeds on one task, and the measures taken from them."""
+
+import numpy as np
+
+HOLD = 3
+
+
+class Cell:
+    """Only the seeds that share the newest one's settings, and only as far as all of them ran."""
+
+    def __init__(self, results):
+        results = sorted(results, key=lambda result: result["date"])
+        self.runs = [result for result in results if result["hash"] == results[-1]["hash"]]
+        shortest = min(self.runs, key=lambda result: result["budget"])
+        self.budget, self.steps = shortest["budget"], shortest.get("steps", [])
+
+    def __len__(self):
+        return len(self.runs)
+
+    def each(self, name):
+        return [run[name] for run in self.runs if name in run]
+
+    def at(self, step, name="scores"):
+        """Each seed's value at the first evaluation from that step on. There are none after the run's end."""
+        runs = [run for run in self.runs if name in run and step <= self.budget]
+        return [run[name][np.searchsorted(run["steps"], step)] for run in runs]
+
+    def curves(self, name="scores"):
+        return np.array([self.at(step, name) for step in self.steps if step <= self.budget]).T
+
+    @property
+    def final(self):
+        return self.at(self.budget)
+
+    def held(self, clock="steps"):
+        """What each seed had spent at the first of three evaluations in a row at its threshold, or infinity."""
+        spent = []
+        for run in self.runs:
+            reached = [
+                score >= run["threshold"] for score in run["scores"][: np.searchsorted(run["steps"], self.budget) + 1]
+            ]
+            starts = [i for i in range(len(reached) - HOLD + 1) if all(reached[i : i + HOLD])]
+            spent.append(run[clock][starts[0]] if starts else np.inf)
+        return spent
+
+    def cost_over(self, old):
+        """Each seed's cost of learning, as a multiple of the old controller's on the same machine and steps."""
+        theirs = dict(zip(old.each("seed"), old.at(self.budget, "costs"), strict=False))
+        pairs = zip(self.each("seed"), self.at(self.budget, "costs"), strict=False)
+        return [cost / theirs[seed] for seed, cost in pairs if theirs.get(seed)]
+
+
+def origin(runs):
+    """The package's versions and the commits that measured them, from the first to the last."""
+    ends = [end(runs, key=lambda run: run["date"]) for end in (min, max)]
+    versions, commits = (
+        dict.fromkeys(run["versions"]["sb3-naf"] for run in ends),
+        dict.fromkeys(run["commit"] for run in ends),
+    )
+    return f"{' to '.join(versions)} `{'..'.join(commits)}`"
+
+
+def cells_of(results):
+    """By task, and then by method and log."""
+    groups = {}
+    for (task, method, log, _), result in results.items():
+        groups.setdefault(task, {}).setdefault((method, log), []).append(result)
+    return {task: {row: Cell(seeds) for row, seeds in rows.items()} for task, rows in groups.items()}
+
+
+def best(cells):
+    """The name of the soonest to hold the threshold, or else of the one that ends highest."""
+
+    def rank(name):
+        cell = cells[name]
+        return np.inf if cell.runs[0]["threshold"] is None else np.median(cell.held()), -np.mean(cell.final)
+
+    return min(cells, key=rank)
+
+
+def worst_dip(scores, random_score):
+    """The most that a curve falls below its best so far, as a share of that one's gain over a random policy."""
+    gains = np.maximum(np.subtract(scores, random_score), 0)
+    pairs = zip(gains, np.maximum.accumulate(gains), strict=True)
+    return max((1 - gain / most for gain, most in pairs if most > 0), default=1)

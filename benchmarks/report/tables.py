@@ -1,0 +1,135 @@
+"""The benchmark's tables. Each function takes the cells of every task."""
+
+from functools import cache
+
+import numpy as np
+
+from benchmarks import plan
+from benchmarks.methods import METHODS
+from benchmarks.report.cells import best, origin, worst_dip
+from benchmarks.report.markdown import number, paragraphs, spread, table
+from benchmarks.tasks import load_tasks
+
+TASKS = load_tasks()
+LEARNING_PEERS, TUNERS = (*plan.STRONGEST, *plan.STOCK), ("SVD", "Bayesian optimisation")
+OLD, RANDOM = ("Old controller", None), ("Random policy", None)
+
+
+@cache
+def planned():
+    """For each task, its methods with their logs."""
+    rows = {}
+    for run in plan.full_plan(TASKS):
+        rows.setdefault(run.task.name, {})[run.method.name, run.method.log] = None
+    return rows
+
+
+def title(task):
+    return task.name + " (held out)" * task.held_out
+
+
+def family(cells, names):
+    """The cells without a log of those methods and their variants."""
+    return {method: cell for (method, log), cell in cells.items() if log is None and method.split(",")[0] in names}
+
+
+def seconds(cell, values, average):
+    estimated = cell.each("seconds are estimated") and np.isfinite(values).any()
+    return spread(values, average=average) + ", estimated" * bool(estimated)
+
+
+def row(task, cells, key, steps):
+    """Every column, with nothing in those that do not apply."""
+    (method, log), cell = key, cells[key]
+    learns = cell.budget > 0 and not method.endswith("controller")
+    race, metered = learns and task.goal is not None and not steps, OLD in cells and cell.budget > 0
+    dips = learns and RANDOM in cells and [worst_dip(curve, cells[RANDOM].final[0]) for curve in cell.curves()]
+    line = {
+        "Log": log and f"{log} ({number(np.mean(cell.each('logged')))})",
+        "Method": method,
+        "Seeds": len(cell),
+        "Steps": number(cell.budget),
+        "Held from step": race and spread(cell.held(), average=np.median),
+        "From CPU second": race and seconds(cell, cell.held("seconds"), np.median),
+        **{f"After {step:,}": spread(cell.at(step)) for step in steps},
+        "Final score": not steps and spread(cell.final),
+        "CPU seconds": task.kind == "locomotion" and seconds(cell, cell.at(cell.budget, "seconds"), np.mean),
+        "Worst dip": dips and f"{max(dips):.0%}",
+        "Cost": metered and spread(cell.cost_over(cells[OLD]), 1),
+        "Worst reading": metered and cell.each("worst") and number(max(cell.each("worst"))),
+        "Measured at": origin(cell.runs),
+    }
+    return {name: value or "" for name, value in line.items()}
+
+
+def task_table(task, cells, with_log, steps):
+    order = [key for key in planned()[task.name] if bool(key[1]) == with_log and key != RANDOM]
+    order.sort(key=lambda key: ([None, *task.logs].index(key[1]), list(METHODS).index(key[0])))
+    if not order:
+        return ""
+    notes = [f"**{title(task)}.**"]
+    runs = [run for cell in cells.values() for run in cell.runs]
+    if thresholds := [run["threshold"] for run in runs if run["threshold"] is not None]:
+        notes.append(f"The threshold is {spread(thresholds)}.")
+    if OLD in cells and with_log:
+        notes.append(f"The old controller scores {spread(cells[OLD].final)}.")
+    if not with_log and task.needs and runs:
+        notes += [f"The twin's {name} is {value}." for name, value in runs[0].items() if name.endswith("left out")]
+    if missing := [key for key in order if key not in cells]:
+        names = dict.fromkeys(method for method, _ in missing)
+        partly = {method for method, log in order if (method, log) in cells}
+        notes.append(f"Not run: {'; '.join(name + ' on the other logs' * (name in partly) for name in names)}.")
+    return paragraphs([" ".join(notes), table([row(task, cells, key, steps) for key in order if key in cells])])
+
+
+def tables(cells, kinds, with_log=False, steps=()):
+    tasks = plan.of_kind(TASKS, *kinds)
+    return paragraphs(task_table(task, cells.get(task.name, {}), with_log, steps) for task in tasks)
+
+
+def units(cells):
+    found = [
+        (task, key, cell) for task in plan.of_kind(TASKS, "units") for key, cell in cells.get(task.name, {}).items()
+    ]
+    return table(
+        [
+            {
+                "Task": task.name,
+                "Method": key[0],
+                "Seeds": len(cell),
+                "From the log": spread(cell.at(0)) if key[1] else "",
+                "Steps": number(cell.budget),
+                "Final score": spread(cell.final),
+                "Measured at": origin(cell.runs),
+            }
+            for task, key, cell in found
+        ]
+    )
+
+
+def headline(cells):
+    """The median steps until the threshold is held, and in brackets the number of seeds."""
+
+    def soonest(group, named=True):
+        if not group:
+            return "not run"
+        name = best(group)
+        cell, steps = group[name], np.median(group[name].held())
+        text = f"{number(steps)} ({len(cell)})" if np.isfinite(steps) else f"over {cell.budget:,} ({len(cell)})"
+        return f"{name}: " * named + text
+
+    rows = []
+    for task in plan.of_kind(TASKS, "accelerators", "plants", "classic"):
+        if ("NAF", None) in planned()[task.name]:
+            own = cells.get(task.name, {})
+            ours = {name: soonest({name: own[name, None]} if (name, None) in own else {}, False) for name in plan.OURS}
+            peers = {"Best learning peer": soonest(family(own, LEARNING_PEERS))}
+            rows.append(
+                {
+                    "Task": title(task),
+                    **ours,
+                    **peers,
+                    "Best tuning method": soonest(family(own, TUNERS)) if task.knobs else "",
+                }
+            )
+    return table(rows)
