@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from dataclasses import FrozenInstanceError
+from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
 import pytest
@@ -11,7 +11,6 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_naf import NAC, NAF, Demonstrations
-from sb3_naf.common import assessment
 from tests.test_sb3_tools import Extractor
 from tests.toys import IMAGE, NAC_CASE, NAF_CASE, VECTOR, Case, greedy, only
 
@@ -48,11 +47,11 @@ def assert_matches_the_policy(model, demos, seen=lambda obs: obs, unit=1.0):
         assert found.mean_action_distance is found.max_action_distance is None
 
 
-def test_it_agrees_with_the_policys_own_values_in_slices_of_any_size(case, monkeypatch):
+def test_it_agrees_with_the_policys_own_values_in_slices_of_any_size(case):
     demos = with_a_termination(case.demos())
     model = case.model(demonstrations=demos, gamma=0.9, n_steps=3, learning_rate=1e-2).learn(0)
     assert_matches_the_policy(model, demos)
-    monkeypatch.setattr(assessment, "MOST_ROWS", 7)
+    model.settings = replace(model.settings, sampling_limit=7 * 64)
     assert_matches_the_policy(model, demos)
 
 
@@ -81,11 +80,11 @@ def test_an_action_differs_if_any_factor_does():
 
 @only(NAF, NAC)
 @pytest.mark.parametrize(("policy", "space"), [("CnnPolicy", IMAGE), ("MultiInputPolicy", DICT)], ids=["image", "dict"])
-def test_channels_last_images_go_through_in_bounded_slices(case, policy, space, monkeypatch):
+def test_channels_last_images_go_through_in_bounded_slices(case, policy, space):
     demos = case.demos(case.env(space))
     model = case.model(case.env(space), policy, demonstrations=demos, offline_steps=2).learn(0)
     assert_matches_the_policy(model, demos)
-    monkeypatch.setattr(assessment, "MOST_NUMBERS", 4 * spaces.flatdim(space))
+    model.settings = replace(model.settings, sampling_limit=4 * spaces.flatdim(space))
     rows = []
     model.policy.acting_net.features_extractor.register_forward_hook(lambda _, __, out: rows.append(len(out)))
     model.assess(demos)
@@ -112,8 +111,7 @@ def test_the_units_are_those_of_training_whatever_the_environment_is_now(case, t
     expected = model.assess(demos).value_size
     env.training = env.norm_reward = False
     assert model.assess(demos).value_size == NAC.load(tmp_path / "model", env).assess(demos).value_size == expected
-    with pytest.raises(ValueError, match="has seen no data"):
-        NAC.load(tmp_path / "model", VecNormalize(DummyVecEnv([case.env]))).assess(demos)
+    assert NAC.load(tmp_path / "model", VecNormalize(DummyVecEnv([case.env]))).assess(demos).value_size == expected
 
 
 @only(NAC)

@@ -9,10 +9,23 @@ from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_naf import NAC, record_demonstrations
+from sb3_naf import NAC, Batch, record_demonstrations
 from sb3_naf.baselines import BC, PCL, DQfD, QLearning, SoftQLearning, losses
-from sb3_naf.common.update import Batch
-from tests.toys import CHOICES, VECTOR, Bandit, Case, Each, Noise, greedy, observations, only, random_demos, weights
+from tests.toys import (
+    CHOICES,
+    VECTOR,
+    Bandit,
+    Case,
+    Each,
+    Noise,
+    draw,
+    greedy,
+    loss_terms,
+    observations,
+    only,
+    random_demos,
+    weights,
+)
 
 GAMMA, ALPHA = 0.8, 0.7
 # By state and action. State 3 is the end.
@@ -87,7 +100,7 @@ def test_dqfds_losses_by_hand():
 
     first_step = {"rewards": column(1.0, 0, 2), "next_observations": obs, "discounts": column(0.5, 0.5, 0)}
     batch = Batch(obs, column(0, 1, 2), column(2.0, 1, 2), obs, column(0.25, 0, 0), column(1.0, 1, 0))
-    terms = model._batch_loss(batch._replace(extras=first_step, rows=th.arange(3)))
+    terms = loss_terms(model, batch._replace(extras=first_step, rows=th.arange(3)))
     # The targets are 4, 3, 2 after one step, and 3.5, 1, 2 after n.
     assert terms.pop("td_errors").flatten().tolist() == pytest.approx([1, 2, 2.5])
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(
@@ -123,7 +136,7 @@ def test_weight_decay_adds_its_gradient_and_keeps_the_fused_step():
 
     (decayed, before), (plain, _) = (step(rate, optimizer_class=th.optim.SGD) for rate in (10.0, 0.0))
     th.testing.assert_close(weights(decayed.q_net) - weights(plain.q_net), -1e-3 * 10 * before)
-    assert step(1e-5)[0]._updater[1]._moments is not None
+    assert step(1e-5)[0].learner.updater.adam is not None
 
 
 class Counting(Noise):
@@ -146,7 +159,7 @@ def counted_batch(algorithm):
     settings = {"n_steps": 3, "gamma": 0.5, "buffer_size": 14, "gradient_steps": 0, "offline_steps": 0}
     case = Case(algorithm, spaces.Discrete(2))
     model = case.model(make_vec_env(Counting, 2), demonstrations=random_demos(Counting(), 2), **settings).learn(20)
-    return model._draw(300, 0.5)
+    return draw(model, 300, 0.5)
 
 
 def test_pcls_paths_follow_their_episode_and_stop_with_it():
@@ -170,7 +183,7 @@ def test_dqfds_two_returns_start_at_the_same_step():
 def test_a_loaded_buffer_of_another_class_gives_single_steps(case):
     model = case.model(prioritized_replay=False)
     model.replay_buffer = NStepReplayBuffer(50, model.observation_space, model.action_space, n_steps=3)
-    batch = model.learn(20)._draw(50, 0.0)
+    batch = draw(model.learn(20), 50, 0.0)
     assert batch.extras is None and batch.discounts.unique().tolist() == pytest.approx([0.99])
 
 

@@ -11,8 +11,9 @@ from sb3_contrib import QRDQN, TQC, CrossQ
 from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_naf import Demonstrations, DemoReplayBuffer
-from sb3_naf.common import replay
+from sb3_naf import Demonstrations, DemoReplayBuffer, Settings
+from sb3_naf.replay.sampler import Replay
+from sb3_naf.settings import Job
 from tests.toys import random_demos
 
 CLOCK = spaces.Box(-np.inf, np.inf, (2,), np.float32)
@@ -91,7 +92,7 @@ def test_demonstrations_keep_their_share_and_are_never_evicted():
     assert set(demonstrated[:, 1].tolist()) == set(range(7))
     assert batch.discounts is None
 
-    for hand in replay.deal(replay.sample(buffer, 80, 0.25, 1, 0.9, None), 10):
+    for hand in Replay(buffer, Settings.resolve(Job(CLOCK, ACTIONS))).sample(80, 0.25, 1).deal(10):
         assert (hand.observations[:, 0] < 0).tolist() == [True] * 2 + [False] * 6
         assert th.equal(hand.rewards[:, 0], hand.observations[:, 1] + 1)
 

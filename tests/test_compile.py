@@ -21,7 +21,7 @@ class Extractor(BaseFeaturesExtractor):
 
 
 def assert_same_state(compiled, plain):
-    assert compiled._updater[1]._graphs and not plain._updater[1]._graphs
+    assert compiled.learner.updater.graphs and not plain.learner.updater.graphs
     th.testing.assert_close(compiled.policy.state_dict(), plain.policy.state_dict(), atol=1e-4, rtol=1e-3)
     states = [model.policy.optimizer.state_dict()["state"] for model in (compiled, plain)]
     th.testing.assert_close(*states, atol=1e-4, rtol=1e-3)

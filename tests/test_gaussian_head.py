@@ -6,8 +6,8 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_naf import NAC
-from sb3_naf.common.heads import GaussianHead
-from sb3_naf.common.networks import LEAST_DEVIATION, MOST_DEVIATION
+from sb3_naf.networks.heads import GaussianHead
+from sb3_naf.settings import NETWORKS
 from tests.toys import VECTOR, Case
 
 ALPHA, VALUE = 0.7, -1.3
@@ -70,6 +70,6 @@ def test_wild_weights_leave_the_deviations_within_their_bounds(dim):
     covariance = th.linalg.inv(head.precision().double())
     # The variance of each axis given the later ones.
     deviations = th.stack([th.linalg.inv(covariance[:, i:, i:])[:, 0, 0].rsqrt() for i in range(dim)])
-    np.testing.assert_allclose(deviations.amin(1), LEAST_DEVIATION, rtol=1e-3)
-    np.testing.assert_allclose(deviations.amax(1), MOST_DEVIATION, rtol=1e-3)
+    np.testing.assert_allclose(deviations.amin(1), NETWORKS.least_deviation, rtol=1e-3)
+    np.testing.assert_allclose(deviations.amax(1), NETWORKS.most_deviation, rtol=1e-3)
     assert head.log_prob(th.ones(500, dim)).isfinite().all() and (head.sample(1.0).abs() <= 1).all()

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch as th
 
-from sb3_naf.common.heads import EXPLORATION_DAMPING, QuadraticHead, SoftmaxHead
+from sb3_naf.networks.heads import QuadraticHead, SoftmaxHead
+from sb3_naf.settings import NETWORKS
 
 
 def quadratic(dim, batch=5, spread=0.5):
@@ -45,7 +46,7 @@ def test_exploration_follows_the_inverse_precision():
     parts = (one.value, 0 * one.mean, one.log_diagonal, one.lower)
     head = QuadraticHead(*(part.float().expand(n, -1) for part in parts), one.lower_index)
     precision = one.precision()[0].numpy()
-    expected = np.linalg.inv(3 * precision / np.trace(precision) + EXPLORATION_DAMPING * np.eye(3))
+    expected = np.linalg.inv(3 * precision / np.trace(precision) + NETWORKS.exploration_damping * np.eye(3))
     expected *= 3 * 0.1**2 / np.trace(expected)
     np.testing.assert_allclose(np.cov(head.sample(0.1).T), expected, atol=4e-4)
 

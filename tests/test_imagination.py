@@ -8,11 +8,12 @@ from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_naf import NAF
-from sb3_naf.common import rows
-from sb3_naf.common.heads import QuadraticHead
+from sb3_naf.dynamics.local_model import LocalModel, Steps
 from sb3_naf.naf import MlpPolicy, imagined_losses
-from sb3_naf.naf.local_model import LocalModel, Steps
-from tests.toys import NAF_CASE, VECTOR, Bandit, Case, Noise, greedy, observations, weights
+from sb3_naf.naf.objectives import NAFObjective
+from sb3_naf.networks.heads import QuadraticHead
+from sb3_naf.replay import rows
+from tests.toys import NAF_CASE, VECTOR, Bandit, Case, Noise, draw, greedy, loss_terms, observations, weights
 
 B = th.tensor([[1.0, 0.0, -2.0], [0.5, 0.01, 0.0]])
 
@@ -50,10 +51,10 @@ def fit(q_function, n_rows=512, start=0.0, centring=0.5):
     for update in range(400):
         optimizer.param_groups[0]["lr"] = 0.05 * (1 - update / 400)
         head = QuadraticHead(None, *(part.expand(n_rows, -1) for part in parts), th.tril_indices(2, 2, -1))
-        actions = imagined_losses.alternatives(head.best_action().detach(), th.randn(n_rows, 2))
+        actions = imagined_losses.alternatives(head.best_action().detach(), th.randn(n_rows, 2), 0.3)
         gain = q_function(actions[1]) - q_function(actions[0])
         optimizer.zero_grad()
-        sum(imagined_losses.advantage_losses(head, actions, gain, 0 * gain, th.tensor(centring))).backward()
+        sum(imagined_losses.advantage_losses(head, actions, gain, 0 * gain, th.tensor(centring), 0.4)).backward()
         optimizer.step()
     return head.mean[0].detach(), head.precision()[0].detach()
 
@@ -99,23 +100,26 @@ def test_centring_fades_with_all_the_episodes_seen_and_on_an_endless_task(length
     env = TimeLimit(Noise(VECTOR, NAF_CASE.action_space), length)
     NAF_CASE.model(env, gradient_steps=0).learn(n_steps).save(tmp_path / "model")
     model = NAF.load(tmp_path / "model", env).learn(n_steps)
-    assert model._draw(1, 0).extras["centring"].item() == pytest.approx(1 / n_episodes)
+    assert draw(model, 1, 0).extras["centring"].item() == pytest.approx(1 / n_episodes)
 
 
 def test_an_update_uses_the_centring():
     model = NAF_CASE.model(batch_size=128).learn(50)
     with th.no_grad():
         model.q_net.advantage_net.biases[-1][:2] = 0.8
-    batch = model._draw(128, 0)
+    batch = draw(model, 128, 0)
     free, pulled = (batch._replace(extras=batch.extras | {"centring": th.tensor(weight)}) for weight in (0.0, 1e4))
-    assert model._batch_loss(pulled)["action_loss"] > 10 * model._batch_loss(free)["action_loss"]
+    assert loss_terms(model, pulled)["action_loss"] > 10 * loss_terms(model, free)["action_loss"]
 
 
 @pytest.mark.parametrize(("length", "imagination", "expected"), [(50, None, 0), (500, None, 0.5), (500, False, 0)])
 def test_the_noise_lasts_where_episodes_drag_on(length, imagination, expected):
     env = TimeLimit(Noise(VECTOR, NAF_CASE.action_space), length)
     model = NAF_CASE.model(env, imagination=imagination, gradient_steps=0).learn(300)
-    noise = np.array([model._next_noise()[0, 0] for _ in range(5000)])
+    noise = []
+    for _ in range(3000):
+        model.explorer.act(np.zeros((1, 3), np.float32), 1)
+        noise.append(model.noise.last[0, 0])
     assert np.corrcoef(noise[1:], noise[:-1])[0, 1] == pytest.approx(expected, abs=0.05)
 
 
@@ -150,7 +154,7 @@ def test_centring_does_not_keep_a_plant_from_its_set_point(moves):
 @pytest.mark.parametrize(("advantage", "share"), [(0, 1), (1.25, 0.5), (2.5, 0), (100, 0)])
 def test_real_returns_count_less_as_single_actions_matter_more(advantage, share):
     imagined, surprise = th.tensor([[30.0], [50.0]]), th.tensor([[4.0], [-2.0]])
-    target = imagined_losses.value_target(imagined, imagined - advantage, imagined - advantage + surprise)
+    target = imagined_losses.value_target(imagined, imagined - advantage, imagined - advantage + surprise, 0.25)
     th.testing.assert_close(target, imagined + share * surprise)
 
 
@@ -183,7 +187,7 @@ def test_it_imagines_by_default_with_several_actions_and_a_vector(n_actions, spa
 def test_settings_that_cannot_be_honoured_are_refused(tmp_path):
     with pytest.raises(ValueError, match="FlattenObservation"):
         NAF_CASE.model(NAF_CASE.env(spaces.Discrete(3)), imagination=True)
-    with pytest.raises(ValueError, match="True, False or None"):
+    with pytest.raises(ValueError, match="imagination must be one of"):
         NAF_CASE.model(imagination="no")
     with pytest.raises(ValueError, match="out of policy_kwargs"):
         NAF_CASE.model(policy_kwargs={"imagination": True})
@@ -246,10 +250,17 @@ def test_a_policy_with_its_own_arguments_and_optimiser_trains_the_model_and_noth
 
 
 def test_a_subclass_keeps_its_own_target():
-    class Myopic(NAF):
-        def _next_value(self, next_observations):
+    class Nothing(NAFObjective):
+        def next_value(self, policy, next_observations):
             calls.append(len(next_observations))
             return th.zeros(len(next_observations), 1)
+
+    class Myopic(NAF):
+        def make_objective(self, settings, offline):
+            return Nothing(settings)
+
+    with pytest.raises(TypeError, match="make_objective"):
+        type("Old", (NAF,), {"_next_value": Nothing.next_value})
 
     calls = []
     Case(Myopic, NAF_CASE.action_space).model().learn(8)

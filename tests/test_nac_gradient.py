@@ -6,12 +6,9 @@ import torch as th
 from gymnasium import spaces
 from torch.distributions import MultivariateNormal
 
-from sb3_naf import NAC
-from sb3_naf.common.heads import COVARIANCE_WEIGHT
-from sb3_naf.common.losses import CLONING_ROUNDING
-from sb3_naf.common.update import Batch
-from sb3_naf.nac.objective import COVERAGE, COVERAGE_HORIZON
-from tests.toys import VECTOR, Bandit, Noise
+from sb3_naf import NAC, Batch
+from sb3_naf.settings import NETWORKS
+from tests.toys import VECTOR, Bandit, Noise, loss_terms
 
 PAPER = {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "importance_clip": None}
 ALPHA, N, ACTIONS = 0.7, 16, 4
@@ -53,7 +50,7 @@ def gradient(model, loss):
 
 
 def nac_gradient(model, batch):
-    return gradient(model, sum(model._batch_loss(batch).values()))
+    return gradient(model, sum(loss_terms(model, batch).values()))
 
 
 @pytest.mark.parametrize("shared_trunk", [False, True])
@@ -99,8 +96,8 @@ def test_the_default_gradient_on_a_table(clip):
     push = th.where(shown, (advantage - cost).clamp(min=0), own)
     # Q - V is alpha log pi.
     coverage = ~shown * (table(model.q_net, batch.observations) - v).mean(1, keepdim=True)
-    fading = min(1, COVERAGE_HORIZON / v.detach().square().mean().sqrt())
-    policy_term = -weights * push * (q - v) - COVERAGE * fading * ALPHA * coverage
+    fading = min(1, model.settings.coverage_horizon / v.detach().square().mean().sqrt())
+    policy_term = -weights * push * (q - v) - model.settings.coverage * fading * ALPHA * coverage
     value_term = weights * th.where(advantage > 0, expectile, 1 - expectile) * (batch.rewards - v) ** 2
     expected = gradient(model, (3 * policy_term + value_term).mean())
     th.testing.assert_close(nac_gradient(model, batch), expected, atol=1e-3, rtol=1e-4)
@@ -141,7 +138,7 @@ def test_the_papers_gradient_on_a_box():
 def natural_score(pi, actions):
     """Its gradient is a - mu in mu, and a share of log pi's in the covariance."""
     spread = MultivariateNormal(pi.mean.detach(), precision_matrix=pi.precision_matrix).log_prob(actions)
-    return ((actions - pi.mean).detach() * pi.mean).sum(1) + COVARIANCE_WEIGHT * spread
+    return ((actions - pi.mean).detach() * pi.mean).sum(1) + NETWORKS.covariance_weight * spread
 
 
 def test_the_default_gradient_on_a_box():
@@ -151,7 +148,7 @@ def test_the_default_gradient_on_a_box():
         log_ratio, advantage = pi.log_prob(actions) - b.log_prob(actions), target - v
         weights, beta = log_ratio.exp().clamp(max=1), 0.2 * v.square().mean().sqrt()
         push = advantage - beta * log_ratio - ~shown * ALPHA * (pi.log_prob(actions) + pi.entropy())
-        towards_the_log = ((actions - pi.mean) / CLONING_ROUNDING).clamp(-1, 1)
+        towards_the_log = ((actions - pi.mean) / model.settings.cloning.rounding).clamp(-1, 1)
     assert log_ratio.min() < 0 < log_ratio.max()
     for rows in (shown, ~shown):
         assert push[rows].min() < 0 < push[rows].max()

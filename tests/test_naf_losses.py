@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch as th
 
-from sb3_naf.common import losses
+from sb3_naf.learning import losses
+
+TUNING = losses.Cloning()
 
 
 def minimiser(loss):
@@ -31,19 +33,19 @@ def test_the_box_penalty_pulls_back_only_what_is_outside():
 @pytest.mark.parametrize("unit", [1e-3, 1e4])
 def test_cloning_favours_the_better_demonstrated_action_and_ignores_online_rows(unit):
     actions, advantage, rows = th.tensor([[1.0, -1.0, 0.3], [unit, -unit, 1e9], [1.0, 1.0, 0.0]]).unsqueeze(2)
-    fit = minimiser(lambda x: losses.weighted_cloning(x.expand(3, 1), actions, advantage, rows))
+    fit = minimiser(lambda x: losses.weighted_cloning(x.expand(3, 1), actions, advantage, rows, TUNING))
     # The slope towards the worse action, e^-1, is balanced inside the rounded tip of the better one's, e.
-    assert fit == pytest.approx(1 - losses.CLONING_ROUNDING * np.exp(-2), abs=0.005)
-    assert losses.weighted_cloning(th.zeros(3, 1), actions, advantage, 0 * rows) == 0
+    assert fit == pytest.approx(1 - TUNING.rounding * np.exp(-2), abs=0.005)
+    assert losses.weighted_cloning(th.zeros(3, 1), actions, advantage, 0 * rows, TUNING) == 0
 
 
 def test_advantages_do_not_weigh_a_log_that_mu_already_matches():
     mean, advantage = th.full((2, 1), 1e-3, requires_grad=True), th.tensor([[1.0], [-1.0]])
-    losses.weighted_cloning(mean, th.zeros(2, 1), advantage, th.ones(2, 1)).backward()
+    losses.weighted_cloning(mean, th.zeros(2, 1), advantage, th.ones(2, 1), TUNING).backward()
     assert mean.grad[0] / mean.grad[1] == pytest.approx(1, abs=0.02)
 
 
 def test_cloning_fits_the_median_and_so_ignores_stray_actions():
     actions = th.tensor([0.5] * 6 + [-1.0, -1.0, -0.8, 1.0]).unsqueeze(1)
-    fit = minimiser(lambda x: losses.median_cloning(x.expand(10, 1), actions).sum())
+    fit = minimiser(lambda x: losses.median_cloning(x.expand(10, 1), actions, TUNING.rounding).sum())
     assert fit == pytest.approx(0.5, abs=0.04)

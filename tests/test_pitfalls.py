@@ -22,7 +22,7 @@ from benchmarks.runs import Run, measure
 from benchmarks.tasks.demonstrated import CARTPOLE, SWING_UP, in_units, scripted
 from sb3_naf import NAC, NAF, record_demonstrations
 from sb3_naf.baselines import QLearning
-from tests.toys import CASES, NAC_CASE, NAF_CASE, VECTOR, Bandit, Case, greedy, weights
+from tests.toys import CASES, NAC_CASE, NAF_CASE, VECTOR, Bandit, Case, greedy, loss_terms, weights
 
 DATA = Path(__file__).parent / "data" / "demonstrations"
 LOPSIDED = CASES[0].action_space
@@ -90,9 +90,9 @@ def test_lopsided_bounds_hold_and_the_optimum_is_reached(peak, best):
 def test_only_a_terminal_row_loses_its_bootstrap(case, terminal):
     data = log(case, 4, terminal)
     model = case.model(demonstrations=data, gamma=0.9, n_steps=1)
-    batch, targets = model._sample(100, 1.0, 1), []
-    model._loss = lambda head, actions, target, demonstrated: targets.append(target)
-    model._batch_loss(batch)
+    batch, targets = model.learner.replay.sample(100, 1.0, 1), []
+    model.learner.objective.terms = lambda head, actions, target, demonstrated: targets.append(target) or {}
+    loss_terms(model, batch)
     following = batch.next_observations.cpu().numpy()
     is_last = (following == data["next_observations"][-1]).all(1)
     assert 0 < is_last.sum() < 100
@@ -103,19 +103,19 @@ def test_only_a_terminal_row_loses_its_bootstrap(case, terminal):
 @pytest.mark.parametrize("terminal", [False, True])
 def test_online_time_limits_bootstrap_and_terminations_do_not(case, terminal):
     env = Bandit(case.action_space, lambda action: 1.0) if terminal else case.env()
-    batch = case.model(env, gamma=0.5).learn(30)._sample(200, 0.0, 1)
+    batch = case.model(env, gamma=0.5).learn(30).learner.replay.sample(200, 0.0, 1)
     assert batch.discounts.unique().tolist() == [0.0 if terminal else 0.5]
 
 
 def test_imitations_terminal_flag_at_a_time_limit_still_bootstraps():
     model = NAF("MlpPolicy", "Pendulum-v1", demonstrations=DATA / "pendulum_noinfos")
-    assert model._sample(20_000, 1.0, 1).discounts.unique().tolist() == pytest.approx([0.99])
+    assert model.learner.replay.sample(20_000, 1.0, 1).discounts.unique().tolist() == pytest.approx([0.99])
 
 
 def test_7_demonstrated_steps_beside_4_environments_are_all_kept(case):
     data = log(case, 7)
     model = case.model(make_vec_env(case.env, 4), demonstrations=data, buffer_size=8).learn(80)
-    sampled = model._sample(500, 1.0, 1).observations.cpu().numpy()
+    sampled = model.learner.replay.sample(500, 1.0, 1).observations.cpu().numpy()
     np.testing.assert_array_equal(np.unique(sampled, axis=0), np.unique(data["observations"], axis=0))
 
 

@@ -8,11 +8,12 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.save_util import save_to_pkl
 
+from sb3_naf import Batch
 from sb3_naf.baselines import DQfD, QLearning
-from sb3_naf.common import rows
-from sb3_naf.common.priorities import SumTree
-from sb3_naf.common.update import TD_ERRORS, Batch
-from tests.toys import CHOICES, NAC_CASE, Bandit, Case, Each, weights
+from sb3_naf.learning.objective import TD_ERRORS
+from sb3_naf.replay import rows
+from sb3_naf.replay.priorities import SumTree
+from tests.toys import CHOICES, NAC_CASE, Bandit, Case, Each, draw, loss_terms, weights
 
 
 @pytest.mark.parametrize("capacity", [1, 2, 7, 64, 1000])
@@ -32,20 +33,20 @@ def test_frequencies_and_weights():
     settings = {"priority_alpha": 0.5, "priority_beta": 1.0, "demo_bonus": 2.0, "gradient_steps": 0, "offline_steps": 0}
     demos = NAC_CASE.demos(n_episodes=1)
     model = NAC_CASE.model(make_vec_env(NAC_CASE.env, 2), demonstrations=demos, prioritized_replay=True, **settings)
-    model.learn(6)._draw(8, 0.25)
+    draw(model.learn(6), 8, 0.25)
     # Ten demonstrations, from -1 down, and six online transitions.
     packed, errors = np.arange(-10, 6), np.arange(16.0) % 7 + 0.5
     rows.report_errors(model.replay_buffer, packed, errors)
     uniform = np.where(packed < 0, 0.25 / 10, 0.75 / 6)
     expected = uniform * np.sqrt(errors + 2 * (packed < 0) + 0.001)
 
-    batch = model._draw(200_000, 0.25)
+    batch = draw(model, 200_000, 0.25)
     drawn, importance = batch.rows.cpu().numpy(), batch.weights.cpu().numpy()[:, 0]
     np.testing.assert_allclose(np.bincount(drawn + 10) / len(drawn), expected / expected.sum(), rtol=0.05)
     np.testing.assert_allclose(np.bincount(drawn + 10, importance) / len(drawn), uniform, rtol=0.05)
     rewards = np.concatenate((demos.rewards[::-1], model.replay_buffer.rewards[:3].ravel()))
     model.n_steps = 1
-    batch = model._draw(100, 0.25)
+    batch = draw(model, 100, 0.25)
     np.testing.assert_allclose(batch.rewards.cpu()[:, 0], rewards[batch.rows.cpu() + 10], rtol=1e-6)
     assert th.equal(batch.demonstrated[:, 0] == 1, batch.rows < 0)
 
@@ -65,14 +66,14 @@ def test_the_weights_remove_the_bias(beta, low, high):
 
 def test_a_weight_counts_like_copies_of_its_row(case):
     model = case.model(prioritized_replay=True, **case.model_free).learn(20)
-    batch = model._draw(3, 0.0)
+    batch = draw(model, 3, 0.0)
     copies = th.tensor([0, 0, 2])
 
     def select(field):
         return {key: select(part) for key, part in field.items()} if isinstance(field, dict) else field[copies]
 
     def gradient(batch):
-        loss = sum(term for name, term in model._batch_loss(batch).items() if name != TD_ERRORS)
+        loss = sum(term for name, term in loss_terms(model, batch).items() if name != TD_ERRORS)
         return th.autograd.grad(loss, list(model.q_net.parameters()), materialize_grads=True)
 
     copied = Batch(*map(select, batch[:6]), extras=batch.extras and select(batch.extras))
@@ -96,7 +97,7 @@ def test_priorities_are_the_td_errors_and_new_steps_get_the_largest(case):
     model.learn(2, reset_num_timesteps=False)
     before[oldest] = buffer.priorities.largest
     np.testing.assert_array_equal(buffer.priorities.errors.reshape(6, 2), before)
-    model._draw(8, 0.5)
+    draw(model, 8, 0.5)
     np.testing.assert_allclose(buffer.priorities._tree[1].leaves[:12], (before.ravel() + 0.001) ** 0.4, rtol=1e-5)
 
 
@@ -122,10 +123,10 @@ def test_online_priorities_outlive_saving_and_other_demonstrations(tmp_path):
     model.load_replay_buffer(tmp_path / "buffer")
     model.set_demonstrations(case.demos(n_episodes=1))
     np.testing.assert_array_equal(model.learn(0).replay_buffer.priorities.errors, first.replay_buffer.priorities.errors)
-    assert set(model._draw(3000, 0.5).rows.tolist()) == set(range(-10, 30))
+    assert set(draw(model, 3000, 0.5).rows.tolist()) == set(range(-10, 30))
     model.set_demonstrations(None)
     model.replay_buffer.reset()
-    assert set(model.learn(8)._draw(500, 0.5).rows.tolist()) == set(range(8))
+    assert set(draw(model.learn(8), 500, 0.5).rows.tolist()) == set(range(8))
 
 
 def test_a_loaded_buffer_without_priorities_is_refused_and_changes_nothing(tmp_path):

@@ -5,12 +5,19 @@ import pytest
 from stable_baselines3 import SAC
 
 from sb3_naf import NAC, NAF
-from sb3_naf.common.formats import MODEL_FORMAT
+from sb3_naf.storage.migrations import MODEL_FORMAT
 from tests.toys import NAC_CASE, NAF_CASE, greedy
 from tests.write_released import RELEASED, STORED
 
 FIRST = RELEASED / "format_1"
-FILES = [(1, NAF_CASE), (1, NAC_CASE), *((n, case) for n in range(2, MODEL_FORMAT + 1) for case in STORED)]
+FILES = [(1, NAF_CASE), (1, NAC_CASE), *((n, case) for n in range(2, 5) for case in STORED)]
+
+
+def assert_acts_as(expected, policy):
+    obs = expected["observations"]
+    np.testing.assert_allclose(greedy(policy, obs), expected["actions"], atol=1e-3)
+    np.testing.assert_allclose(policy.value(obs), expected["values"], atol=1e-4)
+    np.testing.assert_allclose(policy.q_value(obs, expected["other_actions"]), expected["q_values"], atol=1e-4)
 
 
 @pytest.mark.parametrize(("number", "case"), FILES, ids=str)
@@ -20,14 +27,11 @@ def test_released_files_give_the_same_actions_and_values_and_train_on(number, ca
     if number == 1:
         # Its folder has no Q-values. These come from the code that wrote it.
         expected |= np.load(RELEASED / "q_values_of_format_1" / f"{case}.npz")
-    obs = expected["observations"]
     model = case.algorithm.load(folder / f"{case}.zip", case.env())
     model.save(tmp_path / "again")
     alone = type(model.policy).load(folder / f"{case}_policy.pt")
     for policy in (model.policy, alone, case.algorithm.load(tmp_path / "again").policy):
-        np.testing.assert_allclose(greedy(policy, obs), expected["actions"], atol=1e-3)
-        np.testing.assert_allclose(policy.value(obs), expected["values"], atol=1e-4)
-        np.testing.assert_allclose(policy.q_value(obs, expected["other_actions"]), expected["q_values"], atol=1e-4)
+        assert_acts_as(expected, policy)
 
     model.load_replay_buffer(folder / f"{case}_buffer.pkl")
     np.testing.assert_array_equal(model.demonstrations.rewards, expected["demonstrated_rewards"])
@@ -55,7 +59,17 @@ def test_a_naf_from_before_imagination_goes_on_without_it(number):
 
 def test_a_naf_of_format_3_counts_the_steps_and_episodes_behind_it():
     model = NAF.load(RELEASED / "format_3" / "NAF.zip")
-    assert (model._steps_seen, model._ends_seen) == (25, 2)
+    assert (model.progress.n_steps, model.progress.n_episodes) == (25, 2)
+
+
+def test_a_naf_that_was_imagining_goes_on_imagining():
+    stem = RELEASED / "format_4" / "NAF_imagining"
+    expected, model = np.load(f"{stem}_expected.npz"), NAF.load(stem, NAF_CASE.env())
+    for policy in (model.policy, type(model.policy).load(f"{stem}_policy.pt")):
+        assert_acts_as(expected, policy)
+    model.load_replay_buffer(f"{stem}_buffer.pkl")
+    assert "train/model_loss" in model.learn(5, reset_num_timesteps=False).logger.name_to_value
+    assert (model._n_updates, model.progress.n_steps) == (expected["n_updates"] + 5, 30)
 
 
 def test_a_released_sac_with_our_buffer_trains_on():

@@ -155,7 +155,7 @@ def test_a_loaded_buffer_follows_the_models_discount_and_keeps_its_demonstration
     model = case.model(gamma=0.5, n_steps=2, demonstrations=case.demos())
     model.load_replay_buffer(tmp_path / "buffer")
     assert len(model.demonstrations) == 30
-    assert set(model._sample(200, 0.0, model.n_steps).discounts.flatten().tolist()) == {0.25, 0.5}
+    assert set(model.learner.replay.sample(200, 0.0, model.n_steps).discounts.flatten().tolist()) == {0.25, 0.5}
 
     wide = case.model(make_vec_env(case.env, 2))
     with pytest.raises(ValueError, match="1 environments"):

@@ -184,7 +184,7 @@ def test_her_relabels_online_data_beside_the_demonstrations(case, with_demos, tm
     model = case.model(env, "MultiInputPolicy", **settings)
     model.load_replay_buffer(tmp_path / "buffer")
     assert np.count_nonzero(model.replay_buffer.ep_length) == 55
-    rewards = model._sample(4000, 0.5, 1).rewards.cpu()
+    rewards = model.learner.replay.sample(4000, 0.5, 1).rewards.cpu()
     assert rewards[2000:].mean() > model.replay_buffer.rewards[:55].mean() + 0.1
     if with_demos:
         assert rewards[:2000].mean() == pytest.approx(demos.rewards.mean(), abs=0.04)
@@ -270,8 +270,8 @@ def test_divergence_is_an_error(case):
 
 def test_many_updates_sample_and_log_once(case):
     model = case.model(train_freq=(1, "episode")).learn(10)
-    sizes, keys, sample = [], [], model._draw
-    model._draw = lambda size, *args: sizes.append(size) or sample(size, *args)
+    sizes, keys, sample = [], [], model.learner.replay.draw
+    model.learner.replay.draw = lambda size, *args: sizes.append(size) or sample(size, *args)
     model.logger.record = lambda key, *args, **kwargs: keys.append(key)
     model.train(10, 8)
     assert (sizes, keys.count("train/loss"), model._n_updates) == ([80], 1, 11)

@@ -13,6 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_naf import NAC, NAF, record_demonstrations
 from sb3_naf.baselines import BC, PCL, DQfD, QLearning, SoftQLearning
+from tests.new_algorithm import CQL
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -85,7 +86,7 @@ CHOICES = spaces.Discrete(3, start=-1)
 NAF_CASE, NAC_CASE = Case(NAF, spaces.Box(np.float32([0, -100]), np.float32([5, -20]))), Case(NAC, CHOICES)
 NAC_BOX_CASE = Case(NAC, NAF_CASE.action_space)
 BASELINE_CASES = [Case(algorithm, CHOICES) for algorithm in (QLearning, SoftQLearning, DQfD, PCL, BC)]
-CASES = [NAF_CASE, NAC_CASE, NAC_BOX_CASE, *BASELINE_CASES]
+CASES = [NAF_CASE, NAC_CASE, NAC_BOX_CASE, *BASELINE_CASES, Case(CQL, CHOICES)]
 
 
 def only(*algorithms):
@@ -103,6 +104,15 @@ class Each(BaseCallback):
 
     def _on_step(self):
         return self.function(self) is not False
+
+
+def draw(model, size, demo_fraction):
+    """A batch as the model's objective gets it."""
+    return model.learner.objective.draw(model.learner.replay, model.progress, size, demo_fraction)
+
+
+def loss_terms(model, batch):
+    return model.learner.objective(batch, model.policy)
 
 
 def weights(network):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from sb3_naf.baselines import DQfD
-from sb3_naf.common.formats import MODEL_FORMAT
+from sb3_naf.storage.migrations import MODEL_FORMAT
 from tests.toys import CHOICES, NAC_BOX_CASE, NAC_CASE, NAF_CASE, VECTOR, Case, greedy, observations
 
 RELEASED = Path(__file__).parent / "data" / "released"

@@ -1,77 +1,55 @@
-"""What the baselines with a hard maximum share, and those with a soft one. Neither base has a loss."""
+"""What the baselines share: their settings, and the target of those with a hard maximum."""
 
-from typing import Any, ClassVar
+from dataclasses import dataclass
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_naf.baselines import policies
-from sb3_naf.common.algorithm import QAlgorithm
-from sb3_naf.common.mixins import EpsilonMixin, TemperatureMixin
+from sb3_naf.arguments import share
+from sb3_naf.baselines import losses
+from sb3_naf.learning.objective import LossTerms, TDObjective
+from sb3_naf.networks.heads import SoftmaxHead
+from sb3_naf.networks.policies import QPolicy
+from sb3_naf.settings import EpsilonSettings, SoftSettings, setting
+
+_DISCRETE = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+_REMEDY = "It needs Discrete, MultiDiscrete or MultiBinary actions. Use NAF or NAC for a Box."
 
 
-class Baseline(QAlgorithm):
-    """Discrete actions, and NAC's target update, share of demonstrations and averaged policy."""
-
-    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    other_actions_remedy = "It needs Discrete, MultiDiscrete or MultiBinary actions. Use NAF or NAC for a Box."
-    default_n_steps = 3
-    default_tau = 0.03
-    default_demo_fraction = 0.25
-    acts_with_average = True
-    loss_settings: ClassVar[tuple[str, ...]] = ()
-
-
-class SoftQAlgorithm(TemperatureMixin, EpsilonMixin, Baseline):
+@dataclass(frozen=True, kw_only=True)
+class SoftQSettings(SoftSettings):
     """V is the soft maximum of Q, and actions are sampled from the softmax."""
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "MlpPolicy": policies.SoftQPolicy,
-        "CnnPolicy": policies.SoftQCnnPolicy,
-        "MultiInputPolicy": policies.SoftQMultiInputPolicy,
-    }
+    action_spaces, other_actions_remedy = _DISCRETE, _REMEDY
 
 
-class HardQAlgorithm(EpsilonMixin, Baseline):
-    """V is the maximum of Q, targets are those of double Q-learning, and actions are epsilon-greedy."""
+@dataclass(frozen=True, kw_only=True)
+class HardQSettings(EpsilonSettings):
+    """V is the maximum of Q, and actions are epsilon-greedy."""
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "MlpPolicy": policies.HardQPolicy,
-        "CnnPolicy": policies.HardQCnnPolicy,
-        "MultiInputPolicy": policies.HardQMultiInputPolicy,
-    }
+    action_spaces, other_actions_remedy = _DISCRETE, _REMEDY
 
-    def __init__(self, *args: Any, exploration_final_eps: float = 0.01, **kwargs: Any):
-        super().__init__(*args, exploration_final_eps=exploration_final_eps, **kwargs)
+    exploration_final_eps: float = setting(0.01, share, in_loss=False)
 
-    def _sync_policy(self) -> None:
-        super()._sync_policy()
-        self.policy.acting_net.epsilon.fill_(self.exploration_final_eps)
 
-    def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
-        # The schedule is for training alone: predict() keeps the final rate.
-        self.policy.acting_net.epsilon.fill_(self._update_exploration_rate())
-        try:
-            return super()._sample_action(*args, **kwargs)
-        finally:
-            self._sync_policy()
+class SquaredError(TDObjective):
+    """1/2 (Q(s, a) - r - gamma V'(s'))^2"""
 
-    def _explore(self, actions: np.ndarray, action_noise: ActionNoise | None) -> np.ndarray:
-        """The policy has already explored."""
-        return actions
+    def terms(self, head: SoftmaxHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
+        return {"td_loss": losses.squared_error(head.q_value(actions), target)}
 
-    def _next_value(self, next_observations: PyTorchObs) -> th.Tensor:
-        """Q'(s', argmax Q(s', .))"""
+
+class DoubleQ(SquaredError):
+    """The same, with V'(s') = Q'(s', argmax Q(s', .))."""
+
+    def next_value(self, policy: QPolicy, next_observations: PyTorchObs) -> th.Tensor:
         # The choice is the greedy policy's, so without dropout or a batch's own statistics.
-        extractor = self.q_net.features_extractor
+        extractor = policy.q_net.features_extractor
         training = extractor.training
         try:
             extractor.train(False)
-            best = self.q_net.forward(next_observations, with_value=False).best_action()
+            best = policy.q_net.forward(next_observations, with_value=False).best_action()
         finally:
             extractor.train(training)
-        return self.q_net_target.forward(next_observations).q_value(best)
+        return policy.q_net_target.forward(next_observations).q_value(best)

@@ -5,8 +5,8 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_naf.common.heads import SoftmaxHead
-from sb3_naf.common.networks import SoftmaxNetwork
+from sb3_naf.networks.heads import SoftmaxHead
+from sb3_naf.networks.q_networks import SoftmaxNetwork
 
 
 class DuellingHead(SoftmaxHead):
@@ -41,8 +41,7 @@ class DuellingNetwork(SoftmaxNetwork):
 
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, **kwargs)
-        # The algorithm sets it. A buffer, so that a policy saved alone explores as it did.
-        self.register_buffer("epsilon", th.zeros(()))
+        self.register_buffer("epsilon", th.zeros(()), persistent=False)
 
     def forward(self, obs: PyTorchObs, with_value: bool = True, weights: th.Tensor | None = None) -> DuellingHead:
         value, (advantages,) = self._outputs(self.features(obs), [self.n_outputs], with_value, weights)

@@ -1,41 +1,37 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import torch as th
+from sb3_naf.algorithm import QAlgorithm
+from sb3_naf.arguments import share
+from sb3_naf.baselines import policies
+from sb3_naf.baselines.base import DoubleQ, HardQSettings
+from sb3_naf.learning.objective import Objective
+from sb3_naf.settings import setting
 
-from sb3_naf.baselines import losses
-from sb3_naf.baselines.base import HardQAlgorithm
-from sb3_naf.baselines.networks import DuellingHead
-from sb3_naf.common.update import LossTerms
+
+@dataclass(frozen=True, kw_only=True)
+class QLearningSettings(HardQSettings):
+    """Defaults for learning from scratch."""
+
+    #: By default, or with ``"auto"``, 1 until there are demonstrations: a random policy would replace theirs.
+    exploration_initial_eps: float | None = setting(
+        lambda s: None if s.job.demonstrated else 1.0, share, nullable=True, in_loss=False
+    )
+    exploration_final_eps: float = setting(0.05, share, in_loss=False)
+
+    @classmethod
+    def choices(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in super().choices(given).items() if k != "exploration_initial_eps" or v != "auto"}
 
 
-class QLearning(HardQAlgorithm):
+class QLearning(QAlgorithm):
     """
     Double Q-learning with a duelling network. Demonstrations are transitions like any others. It takes the
-    arguments of ``QAlgorithm`` and ``EpsilonMixin``, with defaults for learning from scratch:
-
-    :param exploration_initial_eps: The share of uniformly random actions at the start of ``learn``. ``"auto"`` is 1,
-        until the model trains with demonstrations: a pre-trained policy is not replaced by a random one.
-    :param exploration_final_eps: That share after ``exploration_fraction`` of it, and in ``predict``
+    arguments of ``QAlgorithm`` and of ``QLearningSettings``.
     """
 
-    def __init__(
-        self,
-        *args: Any,
-        exploration_initial_eps: Any = "auto",
-        exploration_final_eps: float = 0.05,
-        **kwargs: Any,
-    ):
-        super().__init__(
-            *args,
-            exploration_initial_eps=exploration_initial_eps,
-            exploration_final_eps=exploration_final_eps,
-            **kwargs,
-        )
+    policy_aliases, settings_class = policies.HARD, QLearningSettings
 
-    def _initial_eps(self) -> float | None:
-        if self.exploration_initial_eps != "auto":
-            return self.exploration_initial_eps
-        return None if self._had_demonstrations else 1.0
-
-    def _loss(self, head: DuellingHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
-        return {"td_loss": losses.squared_error(head.q_value(actions), target)}
+    def make_objective(self, settings: QLearningSettings, offline: bool) -> Objective:
+        return DoubleQ(settings)

@@ -1,16 +1,16 @@
-import torch as th
-
-from sb3_naf.baselines import losses
-from sb3_naf.baselines.base import SoftQAlgorithm
-from sb3_naf.common.heads import SoftmaxHead
-from sb3_naf.common.update import LossTerms
+from sb3_naf.algorithm import QAlgorithm
+from sb3_naf.baselines import policies
+from sb3_naf.baselines.base import SoftQSettings, SquaredError
+from sb3_naf.learning.objective import Objective
 
 
-class SoftQLearning(SoftQAlgorithm):
+class SoftQLearning(QAlgorithm):
     """
     Q-learning towards the soft value V = alpha log sum exp(Q / alpha). Demonstrations are transitions like any
-    others. It takes the arguments of ``QAlgorithm``, ``TemperatureMixin`` and ``EpsilonMixin``.
+    others. It takes the arguments of ``QAlgorithm`` and of ``SoftQSettings``.
     """
 
-    def _loss(self, head: SoftmaxHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
-        return {"td_loss": losses.squared_error(head.q_value(actions), target)}
+    policy_aliases, settings_class = policies.SOFT, SoftQSettings
+
+    def make_objective(self, settings: SoftQSettings, offline: bool) -> Objective:
+        return SquaredError(settings)

@@ -1,18 +1,38 @@
-"""NAC's objective, the paper's and ours, as pure functions of a head. docs/nac.md gives the reason for each change."""
+"""NAC's objective, the paper's and ours. docs/nac.md gives the reason for each change."""
 
 from typing import NamedTuple
 
 import torch as th
 
-from sb3_naf.common import losses
-from sb3_naf.common.heads import GaussianHead, SoftmaxHead
+from sb3_naf.learning import losses
+from sb3_naf.learning.objective import LossTerms, TDObjective
+from sb3_naf.nac.settings import NACSettings
+from sb3_naf.networks.heads import GaussianHead, SoftmaxHead
 
 SoftHead = GaussianHead | SoftmaxHead
 
-# The weight of the term that keeps every discrete action in play online, in units of alpha.
-COVERAGE = 2.0
-# That term costs return at every step, so it falls once values add up more than this many rewards.
-COVERAGE_HORIZON = 4.0
+
+class NACObjective(TDObjective):
+    """One objective for demonstrations and for the model's own steps."""
+
+    settings: NACSettings
+
+    def terms(self, head: SoftHead, actions: th.Tensor, target: th.Tensor, demonstrated: th.Tensor) -> LossTerms:
+        settings, terms = self.settings, {}
+        rows = Scored(actions, demonstrated, target - head.value.detach(), *head.score(actions))
+        if settings.importance_clip is not None and head.behaviour is not None:
+            cloning_score, cloned_log_prob = head.behaviour.score(actions)
+            terms["behaviour_loss"] = -cloning_score.mean()
+            log_ratio = rows.log_prob - cloned_log_prob
+            rows = rows._replace(log_ratio=log_ratio, weights=log_ratio.exp().clamp_(max=settings.importance_clip))
+        if settings.one_sided:
+            policy_loss, terms["value_loss"] = one_sided_losses(head, rows, settings)
+        else:
+            policy_loss, terms["value_loss"] = paper_losses(head, rows, settings.expectile)
+        terms["policy_loss"] = policy_loss * (settings.policy_coef * head.temperature)
+        if isinstance(head, GaussianHead):
+            terms["box_penalty"] = losses.box_penalty(head.mean)
+        return terms
 
 
 class Scored(NamedTuple):
@@ -48,20 +68,20 @@ def paper_losses(head: SoftHead, rows: Scored, expectile: float) -> tuple[th.Ten
     return losses.nac_losses(head.value, log_prob, policy_error, value_error, expectile, rows.weights)
 
 
-def one_sided_losses(head: SoftHead, rows: Scored, expectile: float, kl_coef: float) -> tuple[th.Tensor, th.Tensor]:
+def one_sided_losses(head: SoftHead, rows: Scored, settings: NACSettings) -> tuple[th.Tensor, th.Tensor]:
     """
     The same two terms, with V_hat - V = A and in place of Q_hat - Q::
 
         demonstrations:  max(A - beta log(pi / b), 0)        or without b:  max(A - alpha log pi(a|s), 0)
         own steps:       A - beta log(pi / b) - alpha (log pi(a|s) + H)
 
-    :param kl_coef: beta, as a share of V's root mean square
+    beta is ``kl_coef`` times V's root mean square.
     """
     actions, demonstrated, advantage, score, log_prob, log_ratio, weights = rows
-    alpha, own = head.temperature, 1 - demonstrated
+    alpha, own, expectile = head.temperature, 1 - demonstrated, settings.expectile
     with th.no_grad():
         value_size = head.value.square().mean().sqrt_()
-        beta = value_size * kl_coef
+        beta = value_size * settings.kl_coef
         error = advantage if log_ratio is None else advantage.addcmul(beta, log_ratio, value=-1)
         own_error = error.addcmul(alpha, log_prob + head.entropy(), value=-1)
         if log_ratio is None:
@@ -75,8 +95,8 @@ def one_sided_losses(head: SoftHead, rows: Scored, expectile: float, kl_coef: fl
     policy_loss, value_loss = losses.nac_losses(head.value, score, policy_error, advantage, optimism, weights)
     if isinstance(head, GaussianHead):
         # Where mu has strayed from the log the weights vanish, and nothing else would fetch it back.
-        pull = (demonstrated * losses.median_cloning(head.mean, actions)).mean()
+        pull = (demonstrated * losses.median_cloning(head.mean, actions, settings.cloning.rounding)).mean()
         return policy_loss.addcmul(beta, pull), value_loss
     # A log barrier: each action is tried in inverse proportion to what it is thought to lose.
-    coverage = alpha * (COVERAGE_HORIZON / value_size).clamp_(max=1)
-    return policy_loss.addcmul(coverage, (own * head.mean_log_prob()).mean(), value=-COVERAGE), value_loss
+    coverage = alpha * (settings.coverage_horizon / value_size).clamp_(max=1)
+    return policy_loss.addcmul(coverage, (own * head.mean_log_prob()).mean(), value=-settings.coverage), value_loss

@@ -2,8 +2,8 @@
 
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 
-from sb3_naf.common.networks import GaussianNetwork
-from sb3_naf.common.policies import QPolicy
+from sb3_naf.networks.policies import QPolicy
+from sb3_naf.networks.q_networks import GaussianNetwork
 
 
 class NACPolicy(QPolicy):

@@ -3,25 +3,23 @@
 import torch as th
 from torch.nn import functional as F
 
-from sb3_naf.common.heads import QuadraticHead
+from sb3_naf.networks.heads import QuadraticHead
 
-# The deviation of the second action from the first, where the action bounds are -1 and 1. Wide enough to average over
-# the kinks in V: its exact gradient learns far less.
-PROBE_STD = 0.3
-# Bounds the root mean square distance from mu to its target.
-STEP_SIZE = 0.4
-# The size of the advantages, over the spread of the values, from which real returns have no say.
-ADVANTAGE_LIMIT = 0.25
 _TINY = 1e-12
 
 
-def alternatives(best: th.Tensor, noise: th.Tensor) -> th.Tensor:
+def alternatives(best: th.Tensor, noise: th.Tensor, probe_std: float) -> th.Tensor:
     """The two actions to imagine, as (2, batch, d), given standard normal noise."""
-    return th.stack((best, best.add(noise, alpha=PROBE_STD).clamp_(-1, 1)))
+    return th.stack((best, best.add(noise, alpha=probe_std).clamp_(-1, 1)))
 
 
 def advantage_losses(
-    head: QuadraticHead, actions: th.Tensor, gain: th.Tensor, reward_gain: th.Tensor, centring: th.Tensor
+    head: QuadraticHead,
+    actions: th.Tensor,
+    gain: th.Tensor,
+    reward_gain: th.Tensor,
+    centring: th.Tensor,
+    step_size: float,
 ) -> tuple[th.Tensor, th.Tensor]:
     """
     The losses of mu and of P that fit A(s, a) to ``gain``: the second action's return less the greedy one's.
@@ -38,7 +36,7 @@ def advantage_losses(
         offset = other - best
         # Clipping noisy targets holds mu off the bounds. The gain in this unit ends that as the quadratic comes to fit.
         unit = ((error.square() + gain.square()) * offset.square()).mean().add_(_TINY).sqrt_()
-        target = best.addcmul(error / unit, offset, value=STEP_SIZE).clamp_(-1, 1)
+        target = best.addcmul(error / unit, offset, value=step_size).clamp_(-1, 1)
         target.addcmul_(head.mean, centring * doubt(gain, reward_gain, error, offset), value=-1)
     return F.mse_loss(head.mean, target) * best.shape[1], (error.square().mean() + _TINY).log()
 
@@ -56,7 +54,7 @@ def doubt(gain: th.Tensor, reward_gain: th.Tensor, error: th.Tensor, offset: th.
     return (unfitted * unrewarded).square_()
 
 
-def value_target(greedy: th.Tensor, one_step: th.Tensor, n_step: th.Tensor) -> th.Tensor:
+def value_target(greedy: th.Tensor, one_step: th.Tensor, n_step: th.Tensor, advantage_limit: float) -> th.Tensor:
     """
     The imagined greedy step's return, plus a share of what the real episode went on to show: ``n_step - one_step``.
 
@@ -64,5 +62,5 @@ def value_target(greedy: th.Tensor, one_step: th.Tensor, n_step: th.Tensor) -> t
     the exploring actions. So they count less as single actions matter more.
     """
     spread = (greedy - greedy.mean()).abs().mean()
-    share = 1 - (greedy - one_step).abs().mean() / (ADVANTAGE_LIMIT * spread + _TINY)
+    share = 1 - (greedy - one_step).abs().mean() / (advantage_limit * spread + _TINY)
     return greedy.addcmul(n_step - one_step, share.clamp_(min=0))

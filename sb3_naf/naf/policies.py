@@ -2,14 +2,12 @@
 
 from typing import Any
 
+import torch as th
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 
-from sb3_naf.common.networks import NORM_FLOOR, Trunk
-from sb3_naf.common.policies import QPolicy
-from sb3_naf.naf.local_model import LocalModel
-
-# Imagination needs V's slope. With this, a trunk stays nearly linear among the data, and is still bounded far from it.
-IMAGINING_NORM_FLOOR = 1.0
+from sb3_naf.dynamics.local_model import LocalModel
+from sb3_naf.networks.policies import QPolicy
+from sb3_naf.settings import NETWORKS
 
 
 class NAFPolicy(QPolicy):
@@ -25,6 +23,21 @@ class NAFPolicy(QPolicy):
         if imagination:
             self.set_imagination(True)
 
+    def configure(self, settings: Any) -> None:
+        if settings.has_model != (self.local_model is not None):
+            self.set_imagination(settings.has_model)
+        self.max_lead = settings.max_lead * settings.exploration_std * settings.imagination
+        super().configure(settings)
+
+    def make_room_for(self, state_dict: dict[str, th.Tensor], choices: dict[str, Any]) -> None:
+        has_model = any(name.startswith("local_model.") for name in state_dict)
+        own = self.q_net.state_dict(prefix="q_net.")
+        fits = all(name in state_dict and state_dict[name].shape == own[name].shape for name in own)
+        if fits and has_model != (self.local_model is not None):
+            if choices.get("imagination"):
+                raise ValueError("These parameters were built without a local model. Leave imagination at None.")
+            self.set_imagination(has_model)
+
     def set_imagination(self, imagination: bool) -> None:
         """Add a new local model or remove the present one, with what goes with it."""
         groups = self.optimizer.param_groups
@@ -38,9 +51,8 @@ class NAFPolicy(QPolicy):
             sizes = self.q_net.features_extractor.features_dim, self.q_net.sizes[0]
             self.local_model = LocalModel(*sizes).to(self.device)
             groups[0]["params"].extend(self.local_model.parameters())
-        for module in self.modules():
-            if isinstance(module, Trunk):
-                module.norm_floor = IMAGINING_NORM_FLOOR if imagination else NORM_FLOOR
+        for network in (self.q_net, self.q_net_target):
+            network.set_norm_floor(NETWORKS.imagining_norm_floor if imagination else NETWORKS.norm_floor)
         # What is fitted to the transitions, and so can memorise them.
         trained = {weight for group in groups for weight in group["params"]}
         fitted = [part for part in (self.local_model, self.q_net.value_net) if part is not None]

@@ -12,7 +12,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_naf.common.phases import DEFAULT_BUDGET
+from sb3_naf.algorithm import DEFAULT_BUDGET
 from sb3_naf.zoo import search, sources
 
 ZOO_EVAL_FREQ = 25_000
@@ -118,10 +118,10 @@ class Manager(ExperimentManager):
             model.set_demonstrations(None)
         elif named and not (inherited and model.demonstrations is not None):
             try:
-                model._attach(sources.read(source, env))
+                model.attach_demonstrations(sources.read(source, env))
             except FileNotFoundError as error:
                 raise FileNotFoundError(f"{error} {_NAME_THEM}") from error
-        elif model._uses_demonstrations and model.demonstrations is None:
+        elif model.uses_demonstrations and model.demonstrations is None:
             raise ValueError(f"This model trained with demonstrations, which its file does not hold. {_NAME_THEM}")
         if self.n_timesteps == 0 and not model.pending_offline_steps:
             raise ValueError("This model has no offline updates left to make. Pass a number of steps with -n.")

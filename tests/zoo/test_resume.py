@@ -5,6 +5,7 @@ import pytest
 import torch as th
 
 from sb3_naf import NAF
+from sb3_naf.learning.learner import Learner
 
 pytest.importorskip("rl_zoo3")
 
@@ -72,15 +73,15 @@ def test_offline_only_then_online(train, load):
 
 
 def test_ctrl_c_in_the_offline_phase_saves_and_resumes(train, load, monkeypatch):
-    update = NAF._train_offline
+    update = Learner.update_offline
 
-    def interrupted(model, *args):
-        if model._n_updates == 4:
+    def interrupted(learner, *args):
+        if learner.progress.n_updates == 4:
             raise KeyboardInterrupt
-        update(model, *args)
+        return update(learner, *args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(NAF, "_train_offline", interrupted)
+        patch.setattr(Learner, "update_offline", interrupted)
         first = train(f"-P {FIRST}")
     stopped = load(first)
     assert (stopped.pending_offline_steps, stopped.num_timesteps) == (2, 0)

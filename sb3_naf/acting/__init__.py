@@ -1,0 +1,1 @@
+"""From a policy to the actions that a machine executes."""

@@ -1,1 +1,0 @@
-"""What every algorithm shares: the training loop, networks, losses and replay buffers."""

@@ -1,0 +1,1 @@
+"""From batches to updates. Nothing here knows who steps the machine."""

@@ -1,0 +1,99 @@
+"""Judging a policy on episodes that it did not train on, without an environment."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_naf.demonstrations import Demonstrations
+from sb3_naf.networks.policies import QPolicy
+from sb3_naf.replay.demo_store import DemonstrationStore
+from sb3_naf.settings import Settings
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment:
+    """
+    What ``model.assess`` found. Sizes are root mean squares, and all units are the environment's.
+
+    :param n_transitions: The number of transitions assessed
+    :param bellman_error: The size of Q(s, a) - r - gamma V(s'), with V(s') = 0 where the episode terminated
+    :param reward_size: The size of r, which is the Bellman error of Q = 0
+    :param value_size: The size of V(s)
+    :param mean_action_distance: ``Box`` actions: the mean of |greedy - logged|, in the shape of an action
+    :param max_action_distance: ``Box`` actions: its largest value
+    :param action_disagreement: Discrete actions: the share of transitions whose greedy action is not the logged one
+    """
+
+    n_transitions: int
+    bellman_error: float
+    reward_size: float
+    value_size: float
+    mean_action_distance: np.ndarray | None = None
+    max_action_distance: np.ndarray | None = None
+    action_disagreement: float | None = None
+
+    def __repr__(self) -> str:
+        if self.action_disagreement is None:
+            mean, most = (
+                ", ".join(f"{distance:.3g}" for distance in np.ravel(np.asarray(distances)))
+                for distances in (self.mean_action_distance, self.max_action_distance)
+            )
+            actions = f"lie [{mean}] from the logged ones on average, and [{most}] at most"
+        else:
+            actions = f"differ from {self.action_disagreement:.1%} of the logged ones"
+        return (
+            f"<Assessment of {self.n_transitions:,} transitions: Bellman error {self.bellman_error:.3g}, "
+            f"beside rewards of {self.reward_size:.3g} and values of {self.value_size:.3g}; greedy actions {actions}>"
+        )
+
+
+def assess(
+    policy: QPolicy, episodes: Demonstrations, settings: Settings, normalizer: VecNormalize | None, reward_unit: float
+) -> Assessment:
+    """
+    Assess ``policy`` on episodes in its spaces.
+
+    :param normalizer: The one that it sees them through
+    :param reward_unit: What the rewards that it trained on had been divided by
+    """
+    space = policy.action_space
+    squares = np.zeros(3)
+    total, most, n_different = np.zeros(space.shape or ()), np.zeros(space.shape or ()), 0
+    training = policy.training
+    policy.set_training_mode(False)
+    try:
+        for rows, q_value, value, next_value, greedy in _evaluated(policy, episodes, settings, normalizer, reward_unit):
+            rewards, logged = episodes.rewards[rows].astype(np.float64), episodes.actions[rows]
+            error = q_value - rewards - settings.gamma * np.where(episodes.terminated[rows], 0, next_value)
+            squares += np.square([error, rewards, value]).sum(1)
+            distance = np.abs(greedy.astype(np.float64) - logged)
+            total, most = total + distance.sum(0), np.maximum(most, distance.max(0))
+            n_different += int(np.count_nonzero(distance.reshape(len(rows), -1).any(1)))
+    finally:
+        policy.set_training_mode(training)
+    n = len(episodes)
+    bellman_error, reward_size, value_size = np.sqrt(squares / n).tolist()
+    if isinstance(space, spaces.Box):
+        return Assessment(n, bellman_error, reward_size, value_size, total / n, most)
+    return Assessment(n, bellman_error, reward_size, value_size, action_disagreement=n_different / n)
+
+
+def _evaluated(
+    policy: QPolicy, episodes: Demonstrations, settings: Settings, normalizer: VecNormalize | None, reward_unit: float
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each slice of the transitions: their indices, Q(s, a), V(s), V(s') and the greedy actions."""
+    network, store = policy.acting_net, DemonstrationStore(episodes)
+    unit = reward_unit * float(network.reward_scale)
+    size = max(1, settings.sampling_limit // max(spaces.flatdim(policy.observation_space), *settings.networks.widths))
+    for start in range(0, len(episodes), size):
+        rows = np.arange(start, min(start + size, len(episodes)))
+        batch = store.gather(rows, 1, settings.gamma, normalizer, policy.device)
+        with th.no_grad():
+            head = network(batch.observations)
+            values = head.q_value(network.to_head(batch.actions)), head.value, network.value(batch.next_observations)
+        greedy = policy.to_env(policy.act(batch.observations, deterministic=True))
+        yield rows, *(unit * column.cpu().double().numpy()[:, 0] for column in values), greedy

@@ -1,0 +1,137 @@
+"""Takes transitions and makes updates."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
+
+from sb3_naf.checks import DIVERGED
+from sb3_naf.learning.objective import TD_ERRORS, LossTerms, Objective
+from sb3_naf.learning.progress import Progress
+from sb3_naf.learning.update import Updater
+from sb3_naf.networks.policies import QPolicy
+from sb3_naf.replay import rows
+from sb3_naf.replay.batch import Batch
+from sb3_naf.replay.sampler import Replay, store_of
+
+
+class Learner:
+    """
+    Trains a policy on a replay, with the replay's settings. It needs no environment.
+
+    :param objective: What it minimises
+    :param offline_objective: The same on demonstrations alone, if that is another
+    :param progress: The counts to go on from
+    """
+
+    def __init__(
+        self,
+        policy: QPolicy,
+        replay: Replay,
+        objective: Objective,
+        offline_objective: Objective | None = None,
+        progress: Progress | None = None,
+    ):
+        self.policy, self.replay, self.settings = policy, replay, replay.settings
+        self.objective, self.offline_objective = objective, offline_objective or objective
+        self.progress = progress or Progress()
+        self.updater = Updater(policy, self.settings)
+        self._drawn: list[Batch] = []
+        self._drawn_for: Any = None
+        policy.configure(self.settings)
+
+    def take_over(self, earlier: "Learner") -> None:
+        """Keep an earlier learner's compiled graphs, if they still serve."""
+        if earlier.policy is self.policy and earlier.settings.loss_key() == self.settings.loss_key():
+            self.updater = earlier.updater
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy must not update the original's tensors.
+        return {**vars(self), "updater": None, "_drawn": []}
+
+    def add(self, obs: Any, next_obs: Any, actions: Any, rewards: Any, dones: np.ndarray, infos: list[Any]) -> None:
+        """Take one step of each environment. The arguments are those of a replay buffer's ``add``."""
+        self.replay.buffer.add(obs, next_obs, actions, rewards, dones, infos)
+        self.progress.count(dones)
+
+    def updates_due(self, clock: int, n_collected: int) -> int:
+        """The updates to make after ``n_collected`` new steps, the last of which was step ``clock`` of this run."""
+        settings, replay = self.settings, self.replay
+        # A model loaded without its buffer waits again: many updates on a few steps would undo it.
+        is_filled = replay.buffer.full or replay.n_online > settings.learning_starts
+        if clock <= settings.learning_starts or not is_filled or not replay.has_online:
+            return 0
+        return settings.gradient_steps if settings.gradient_steps >= 0 else n_collected
+
+    def update(self, n_updates: int, learning_rate: float, batch_size: int | None = None) -> dict[str, float]:
+        """Make updates on the online data and the demonstrations, and return the last one's metrics."""
+        size, share = batch_size or self.settings.batch_size, self.settings.demo_fraction
+        return self._update(self.objective, n_updates, learning_rate, size, share, self._online_tau())
+
+    def update_offline(self, learning_rate: float) -> dict[str, float]:
+        """Make one update on the demonstrations alone, and return its metrics."""
+        return self._update(self.offline_objective, 1, learning_rate, self.settings.batch_size, 1.0, self.settings.tau)
+
+    def forget_draws(self) -> None:
+        """Drop the batches that were drawn ahead, since the data or its normalisation may have changed."""
+        self._drawn = []
+
+    def _online_tau(self) -> float:
+        settings, progress = self.settings, self.progress
+        n_steps: float = settings.train_freq.frequency * self.replay.buffer.n_envs
+        if settings.train_freq.unit == TrainFrequencyUnit.EPISODE:
+            n_steps *= progress.n_steps / max(progress.n_episodes, 1)
+        per_step = settings.gradient_steps / max(n_steps, 1)
+        if settings.tau_is_per_step and per_step > 1:
+            return settings.tau / (per_step * settings.many_updates_slowdown)
+        return settings.tau
+
+    def _update(
+        self, objective: Objective, n_updates: int, learning_rate: float, size: int, share: float, tau: float
+    ) -> dict[str, float]:
+        policy, replay, settings, progress = self.policy, self.replay, self.settings, self.progress
+        self.updater = self.updater or Updater(policy, settings)
+        for group in policy.optimizer.param_groups:
+            group["lr"] = learning_rate
+        progress.most_transitions = max(progress.most_transitions, replay.n_online)
+
+        terms: LossTerms = {}
+        for remaining in range(n_updates, 0, -1):
+            batch = self._next_batch(objective, size, share, remaining)
+            if progress.n_updates % settings.calibration_interval == 0:
+                objective.calibrate(replay.sample(settings.calibration_size, share, n_steps=1), policy)
+                policy.configure(settings)  # a temperature follows the rewards' scale
+            due = tau if (progress.n_updates + 1) % settings.target_update_interval == 0 else 0.0
+            objective.before_update(policy, progress, learning_rate)
+            terms = self.updater(objective, batch, due, settings.advantage_tau(due, progress.n_updates))
+            progress.n_updates += 1
+            progress.demonstrated |= store_of(replay.buffer) is not None
+            if batch.rows is not None:
+                if TD_ERRORS not in terms:
+                    raise ValueError(f"{type(objective).__name__} gives no td_errors. Pass prioritized_replay=False.")
+                rows.report_errors(replay.buffer, batch.rows.cpu().numpy(), terms.pop(TD_ERRORS).cpu().numpy()[:, 0])
+        return self._metrics(terms, learning_rate)
+
+    def _next_batch(self, objective: Objective, size: int, share: float, n_wanted: int) -> Batch:
+        """One of several batches drawn together: a draw costs about the same for one as for ten."""
+        if not self._drawn or self._drawn_for != (objective, size, share):
+            settings, buffer = self.settings, self.replay.buffer
+            if settings.train_freq.unit == TrainFrequencyUnit.STEP:
+                n_wanted = max(n_wanted, settings.sampling_delay // (buffer.n_envs * settings.train_freq.frequency))
+            most = settings.sampling_limit // (size * spaces.flatdim(buffer.observation_space))
+            n_batches = max(1, min(n_wanted, most))
+            self._drawn = objective.draw(self.replay, self.progress, n_batches * size, share).deal(n_batches)
+            self._drawn_for = objective, size, share
+        return self._drawn.pop()
+
+    def _metrics(self, terms: LossTerms, learning_rate: float) -> dict[str, float]:
+        metrics = {name: term.item() for name, term in terms.items()}
+        if not math.isfinite(loss := sum(metrics.values())):
+            raise FloatingPointError(DIVERGED)
+        scale = self.policy.q_net.reward_scale.item()
+        metrics.update(loss=loss, reward_scale=scale, learning_rate=learning_rate)
+        if (temperature := self.settings.temperature(scale)) is not None:
+            metrics["ent_coef"] = temperature * scale
+        return metrics

@@ -1,0 +1,44 @@
+"""What NAC is tuned by."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sb3_naf.arguments import between, flag, positive, size
+from sb3_naf.learning.losses import Cloning
+from sb3_naf.settings import Job, SoftSettings, fixed, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class NACSettings(SoftSettings):
+    """The shared settings, the temperature, the share of random actions, and NAC's own."""
+
+    #: Weigh samples by min(pi / b, this), with b cloned from the data. None: no b, and no weights.
+    importance_clip: float | None = setting(1.0, positive, nullable=True)
+    #: What it costs to leave the demonstrator's b, as a share of the values' root mean square.
+    kl_coef: float = setting(0.01, size)
+    #: Never push a demonstrated action down. False gives the paper's two terms, and no others.
+    one_sided: bool = setting(True, flag)
+    #: V tracks this expectile of its targets, except on importance-weighted demonstrations.
+    expectile: float = setting(0.7, between(0, 1, exclusive=True))
+    #: The weight of the policy term, which counts in layers that V shares. The paper: 1.
+    policy_coef: float = setting(100.0, between(0))
+
+    #: Longer returns would credit an action with the demonstrator's later mistakes.
+    usual_n_steps: int = fixed(1)
+    #: Whether the network has a trunk for b.
+    estimates_behaviour: bool = fixed(lambda s: s.importance_clip is not None, kept=True)
+    #: The weight of the term that keeps every discrete action in play online, in units of alpha.
+    coverage: float = fixed(2.0)
+    #: That term costs return at every step, so it falls once values add up more than this many rewards.
+    coverage_horizon: float = fixed(4.0)
+    cloning: Cloning = fixed(Cloning())
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        if self.importance_clip is not None and not job.policy_kwargs.get(
+            "estimate_behaviour", self.estimates_behaviour
+        ):
+            raise ValueError("importance_clip needs a network of its own. Pass it when you first build the model.")
+
+    def policy_arguments(self) -> dict[str, Any]:
+        return {"estimate_behaviour": self.estimates_behaviour}

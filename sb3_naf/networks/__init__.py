@@ -1,0 +1,1 @@
+"""From observations to Q: scaling, trunks, heads and the policy around them."""

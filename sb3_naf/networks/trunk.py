@@ -1,0 +1,39 @@
+"""The hidden layers that every network here is made of."""
+
+from itertools import pairwise
+
+import torch as th
+from torch import nn
+
+from sb3_naf.settings import NETWORKS
+from sb3_naf.torch_internals import layers_of
+
+
+class Trunk(nn.Module):
+    """Hidden layers and a linear output that starts near 0. Normalising past the first layer measured no better."""
+
+    def __init__(self, n_in: int, widths: list[int], n_out: int, activation_fn: type[nn.Module], layer_norm: bool):
+        super().__init__()
+        sizes = [n_in, *widths, n_out]
+        layers = [nn.Linear(a, b) for a, b in pairwise(sizes)]
+        with th.no_grad():
+            layers[-1].weight.mul_(NETWORKS.output_gain)
+            layers[-1].bias.zero_()
+        # Stored as (in, out): at these sizes a transpose, forward and backward, costs as much as the product.
+        self.weights = nn.ParameterList(layer.weight.detach().T.contiguous() for layer in layers)
+        self.biases = nn.ParameterList(layer.bias for layer in layers)
+        self.activations = nn.ModuleList(activation_fn() for _ in widths)
+        self.layer_norm = layer_norm
+        self.norm_floor = NETWORKS.norm_floor
+
+    def forward(self, x: th.Tensor) -> th.Tensor:
+        weights, biases, activations = layers_of(self)
+        layers = zip(weights, biases, strict=True)
+        normalise = self.layer_norm
+        for activation, (weight, bias) in zip(activations, layers, strict=False):
+            x = th.addmm(bias, x, weight)
+            if normalise:
+                x, normalise = th.layer_norm(x, bias.shape, eps=self.norm_floor), False
+            x = x.relu_() if type(activation) is nn.ReLU else activation(x)
+        weight, bias = next(layers)
+        return th.addmm(bias, x, weight)

@@ -1,0 +1,1 @@
+"""The stores of transitions, and drawing batches from them."""

@@ -1,0 +1,95 @@
+"""Keeping a model and the statistics of its ``VecNormalize`` together: its weights mean nothing without them."""
+
+import math
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_naf.demonstrations.arrays import parts
+from sb3_naf.replay.demo_store import DemonstrationStore
+
+_STATISTICS = "obs_rms", "ret_rms", "clip_obs", "epsilon"
+
+
+@dataclass
+class Normalization:
+    """
+    How a model has seen its data. A field is None until it has trained, or if its file does not say.
+
+    :param wrapped: Whether anything was normalised
+    :param rewards: Whether the rewards were
+    :param statistics: The wrapper's attributes that decide how
+    :param has_seen_demonstrations: Whether the statistics include the present demonstrations
+    """
+
+    wrapped: bool | None = None
+    rewards: bool | None = None
+    statistics: dict[str, Any] | None = None
+    has_seen_demonstrations: bool = True
+
+    def remember(self, wrapper: VecNormalize | None) -> None:
+        """Note the statistics of the wrapper that the model has been training under."""
+        if self.wrapped and wrapper is not None and self._fits(wrapper):
+            self.statistics = _statistics(wrapper)
+
+    def restore(self, wrapper: VecNormalize | None) -> None:
+        """Give those statistics to a wrapper that the model has just been handed."""
+        if self.statistics and wrapper is not None and self._fits(wrapper):
+            vars(wrapper).update(deepcopy(self.statistics))
+
+    def _fits(self, wrapper: VecNormalize) -> bool:
+        if self.statistics is None:
+            return not _is_new(wrapper)
+        own, given = (
+            parts(state["obs_rms"]) if "obs_rms" in state else {} for state in (self.statistics, vars(wrapper))
+        )
+        return own.keys() == given.keys()
+
+    def check(self, wrapper: VecNormalize | None) -> None:
+        """Raise unless a trained network would read its data in the units that it was trained in."""
+        if self.wrapped and wrapper is None:
+            raise ValueError("This model trained under VecNormalize. Give it an environment with that wrapper.")
+        if self.wrapped is False and _normalizes(wrapper):
+            raise ValueError(
+                "This model trained in the data's own units. Give it the environment without VecNormalize: it "
+                "standardises observations and rewards itself."
+            )
+        if self.wrapped is not False and wrapper is not None and _normalizes(wrapper) and not self._fits(wrapper):
+            if self.statistics is None:
+                raise ValueError("This VecNormalize has seen no data. Load the statistics that the model trained with.")
+            raise ValueError("This VecNormalize normalises other readings. Give it the norm_obs and keys of training.")
+
+    def start_training(self, wrapper: VecNormalize | None, store: DemonstrationStore | None, is_trained: bool) -> None:
+        rewards = wrapper is not None and wrapper.norm_reward
+        if is_trained:
+            self.check(wrapper)
+            if self.rewards not in (None, rewards):
+                raise ValueError(f"This model trained under VecNormalize with norm_reward={self.rewards}. Keep that.")
+        if store is not None and wrapper is not None:
+            if not self.has_seen_demonstrations or wrapper.ret_rms.count < 1:
+                store.show_to(wrapper)
+            self.has_seen_demonstrations = True
+        self.wrapped, self.rewards = _normalizes(wrapper), rewards
+        self.statistics = _statistics(wrapper) if self.wrapped else None
+
+    def reward_unit(self, wrapper: VecNormalize | None) -> float:
+        """What the rewards of training were divided by. Evaluation scripts turn ``norm_reward`` off; values stay."""
+        if wrapper is not None and (wrapper.norm_reward if self.rewards is None else self.rewards):
+            return math.sqrt(wrapper.ret_rms.var + wrapper.epsilon)
+        return 1.0
+
+
+def _statistics(wrapper: Any) -> dict[str, Any]:
+    # Not copies: they go on with the wrapper's.
+    return {name: vars(wrapper)[name] for name in _STATISTICS if name in vars(wrapper)}
+
+
+def _normalizes(wrapper: VecNormalize | None) -> bool:
+    return wrapper is not None and (wrapper.norm_obs or wrapper.norm_reward)
+
+
+def _is_new(wrapper: VecNormalize) -> bool:
+    is_blank = not any(part.mean.any() for part in parts(vars(wrapper).get("obs_rms", {})).values())
+    return wrapper.ret_rms.count < 1 and (wrapper.training or is_blank)

@@ -1,0 +1,123 @@
+"""
+All that leans on torch's private parts, for speed alone. Each piece stands behind a plain path, which takes over if
+torch drops it; ``tests/test_torch_internals.py`` then fails and says which.
+"""
+
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any
+
+import torch as th
+from torch import nn
+from torch.optim.adam import adam
+
+
+def plain_for_each(name: str) -> Callable[..., Any]:
+    """Calls a method of each of some tensors. An argument that is a list has an entry for each."""
+
+    def call(tensors: list[th.Tensor], *args: Any, **kwargs: Any) -> list[th.Tensor]:
+        columns = [arg if isinstance(arg, list) else [arg] * len(tensors) for arg in args]
+        return [getattr(tensor, name)(*own, **kwargs) for tensor, *own in zip(tensors, *columns, strict=True)]
+
+    return call
+
+
+add_each, mul_each, mul_each_, lerp_each_, copy_each_, norm_each = (
+    getattr(th, f"_foreach_{name}", plain_for_each(name)) for name in ("add", "mul", "mul_", "lerp_", "copy_", "norm")
+)
+
+
+def plain_layers_of(trunk: Any) -> tuple[Iterable[Any], ...]:
+    return trunk.weights, trunk.biases, trunk.activations
+
+
+def _layers_of(trunk: Any) -> tuple[Iterable[Any], ...]:
+    # The containers' own iterators would take longer than the arithmetic.
+    modules = trunk._modules
+    return modules["weights"]._parameters.values(), modules["biases"]._parameters.values(), modules["activations"]
+
+
+layers_of = _layers_of if {"_modules", "_parameters"} <= vars(nn.ParameterList()).keys() else plain_layers_of
+
+
+class FusedAdam:
+    """
+    What ``Adam(fused=True).step()`` ends in. Its way there takes several times as long as the kernel.
+
+    :param optimizer: One that ``fits``. It keeps the state, and loading a state dict into it ends this object's use.
+    :param parameters: Those that are trained
+    :param compiled: Whether the step is to be part of a graph
+    """
+
+    def __init__(self, optimizer: th.optim.Optimizer, parameters: list[th.Tensor], compiled: bool):
+        state, (group,) = optimizer.state, optimizer.param_groups
+        self.parameters = parameters
+        # Views of one tensor, so that one operation counts them all.
+        self._counts = th.tensor([float(state[p].get("step", 0)) for p in parameters], device=parameters[0].device)
+        self._one = th.ones((), device=self._counts.device)
+        for parameter, count in zip(parameters, self._counts, strict=True):
+            entry = state[parameter]
+            entry["step"] = count.clone() if compiled else count
+            entry.setdefault("exp_avg", th.zeros_like(parameter))
+            entry.setdefault("exp_avg_sq", th.zeros_like(parameter))
+        self.state = [[state[p][name] for p in parameters] for name in ("exp_avg", "exp_avg_sq", "step")]
+        beta1, beta2 = group["betas"]
+        self._settings: dict[str, Any] = {"beta1": beta1, "beta2": beta2, "eps": group["eps"], "weight_decay": 0.0}
+        self._settings.update(amsgrad=False, maximize=False)
+
+    @staticmethod
+    def fits(optimizer: th.optim.Optimizer, parameters: list[th.Tensor]) -> bool:
+        group, *other_groups = optimizer.param_groups
+        return (
+            hasattr(th, "_fused_adam_")
+            and type(optimizer) is th.optim.Adam
+            and not (other_groups or group["weight_decay"] or group["amsgrad"] or group["maximize"])
+            and all(p.is_contiguous() and p.device.type in ("cpu", "cuda") for p in parameters)
+        )
+
+    def step(self, grads: list[th.Tensor], lr: float) -> None:
+        means, squares, steps = self.state
+        self._counts.add_(self._one)
+        # The kernel reads memory in order, and a gradient can be laid out otherwise.
+        grads = [grad.contiguous() for grad in grads]
+        th._fused_adam_(self.parameters, grads, means, squares, [], steps, lr=lr, **self._settings)
+
+    def step_in_graph(self, grads: list[th.Tensor], lr: th.Tensor) -> None:
+        means, squares, steps = self.state
+        adam(self.parameters, grads, means, squares, [], steps, foreach=False, capturable=True, lr=lr, **self._settings)
+
+
+def require_compiler() -> None:
+    """Fail now, and not at the first update, after steps have been spent."""
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    try:
+        get_cpp_compiler()
+    except RuntimeError as error:
+        raise ValueError("compile=True needs a C++ compiler. Install one, or pass compile=False.") from error
+
+
+def trace(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
+    """``torch.compile`` cannot see through ``autograd.grad``, so this records a function's operations first."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function)(*example)
+
+
+def compile_update(update: Any, device: th.device, resident: Iterable[th.Tensor]) -> Callable[..., Any]:
+    """
+    One graph for a function of ``*fields``.
+
+    :param resident: The other tensors that it uses, which keep their addresses
+    """
+    # Graphs are cached per code object, eight at most: a search over models would run out.
+    own_update = FunctionType(update.__code__.replace(), update.__globals__, closure=update.__closure__)
+    # Only the batch can change under the graph; checking the rest took a tenth of each step.
+    options: dict[str, Any] = {"guard_filter_fn": lambda guards: ["fields" in guard.name for guard in guards]}
+    if device.type == "cuda":
+        options["triton.cudagraphs"] = True
+        for tensor in resident:
+            th._dynamo.mark_static_address(tensor)
+    else:
+        options["cpp_wrapper"] = True
+    return th.compile(own_update, fullgraph=True, dynamic=False, options=options)
