@@ -28,6 +28,10 @@ class NotFiniteError(ValueError):
 class _KeepingLast(gym.Wrapper):
     """Copies an episode's last observation, which an environment that reuses one array overwrites as it resets."""
 
+    def reset(self, **kwargs: Any) -> Any:
+        # As given: not every environment takes options.
+        return self.env.reset(**kwargs)
+
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
         return deepcopy(obs) if terminated or truncated else obs, reward, terminated, truncated, info

@@ -8,11 +8,13 @@ import pytest
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_naf import NAF, record_demonstrations
+from tests.toys import only
 
 pytest.importorskip("rl_zoo3")
 optuna = pytest.importorskip("optuna")
 
 from sb3_naf.zoo import search  # noqa: E402
+from sb3_naf.zoo.hooks import ALGORITHMS  # noqa: E402
 
 STUDY = "--storage study.log --study-name mine"
 SEARCH = f"--optimize --no-optim-plots --n-trials 2 --eval-episodes 1 --seed 0 {STUDY}"
@@ -38,6 +40,7 @@ def test_search_then_train_with_trial_zero(algo, env, train, load):
     assert model.policy.net_arch == [first.params["layer_width"]] * 2
 
 
+@only(*ALGORITHMS.values())
 def test_every_choice_and_both_ends_of_every_range_are_accepted(case):
     algorithm, env = case.algorithm, case.env()
     space = search.SPACES[algorithm.__name__.lower()]
