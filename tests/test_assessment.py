@@ -11,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_naf import NAC, NAF, Demonstrations
+from tests.demonstrations.helpers import random_demos
 from tests.test_sb3_tools import Extractor
 from tests.toys import IMAGE, NAC_CASE, NAF_CASE, VECTOR, Case, greedy, only
 
@@ -159,5 +160,5 @@ def test_split_refusals():
     for fraction in (0, 1, 10, float("nan"), "0.1"):
         with pytest.raises(ValueError, match="between 0 and 1"):
             NAC_CASE.demos().split(fraction)
-    with pytest.raises(ValueError, match="two episodes"):
-        NAC_CASE.demos(n_episodes=1).split(0.5)
+    with pytest.raises(ValueError, match="two transitions"):
+        random_demos(lengths=[1], terminal=[True]).split(0.5)

@@ -8,7 +8,7 @@ COMMANDS = {
     "train": ("sb3_naf.zoo.train", "train with rl-zoo (its flags, with --algo naf, nac or a baseline)"),
     "enjoy": ("sb3_naf.zoo.enjoy", "run a model that rl-zoo trained"),
     "record": ("sb3_naf.cli.record", "record demonstrations from a saved model or the keyboard"),
-    "inspect": ("sb3_naf.cli.inspect", "describe demonstrations and how they fit an environment"),
+    "inspect": ("sb3_naf.cli.inspect", "describe a raw log, or demonstrations and how they fit an environment"),
 }
 
 

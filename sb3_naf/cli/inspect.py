@@ -1,33 +1,40 @@
-"""``sb3-naf inspect``: describes demonstrations and how they fit an environment."""
+"""``sb3-naf inspect``: describes a raw log, or demonstrations and how they fit an environment."""
 
 import argparse
 import json
 import re
 import warnings
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_naf.cli.shared import add_env_arguments, make_env, user_errors
+from sb3_naf.cli import survey
+from sb3_naf.cli.shared import add_env_arguments, make_env, new_figure, user_errors
 from sb3_naf.demonstrations import Demonstrations, arrays, load_demonstrations
 from sb3_naf.demonstrations.environment import describe
+from sb3_naf.demonstrations.logs.options import LogOptions
 
 #: Longer lists of episodes, and of a space's components, are shortened to this.
 MAX_ROWS = 20
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="sb3-naf inspect", description="Describe demonstrations.")
+    parser = argparse.ArgumentParser(prog="sb3-naf inspect", description="Describe demonstrations, or a raw log.")
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a dataset folder, a file or a local Minari id")
-    add_env_arguments(parser)
-    parser.add_argument("--plot", type=Path, metavar="PNG", help="draw the returns, lengths and actions to a new file")
+    add_env_arguments(parser, required=False)
+    parser.add_argument("--plot", type=Path, metavar="PNG", help="draw what is described to a new file")
     loading = parser.add_argument_group("options of load_demonstrations")
     loading.add_argument(
         "--columns", type=json.loads, metavar="JSON", help='such as {"obs": ["x", "v"], "action": "u"}'
     )
+    loading.add_argument("--period", metavar="TIME", help="put a log on a clock with this step, such as 5s")
+    loading.add_argument("--dayfirst", action=argparse.BooleanOptionalAction, help="whether 03/04 is in April")
+    loading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a log's decimal mark")
+    loading.add_argument("--bad-values", type=float, nargs="*", metavar="X", help="a log's codes for a failed reading")
     loading.add_argument(
         "--episode-end", choices=["terminated", "truncated"], help="for ends that nothing else settles"
     )
@@ -43,15 +50,36 @@ def main(argv: list[str]) -> None:
     args = parser.parse_args(argv)
     if args.plot and args.plot.exists():
         parser.error(f"{args.plot} already exists; choose a new name")
-    with user_errors(parser), closing(make_env(args)) as env:
-        demos, has_rewards = _load(args, env)
-        print("\n".join(_report(demos, has_rewards, describe(env).step_limit)))
+    if args.plot and not args.env and len(args.sources) > 1:
+        parser.error("without --env, --plot draws one log; give one file or one folder")
+    options = {name: getattr(args, name) for name in ("period", "dayfirst", "decimal", "bad_values")}
+    options["columns"] = args.columns or {}
+    with user_errors(parser), _naming_flags():
+        if not args.env:
+            for source in args.sources:
+                survey.survey(Path(source).expanduser(), LogOptions(**options), args.plot)
+            return
+        with closing(make_env(args)) as env:
+            demos, has_rewards = _load(args, env, options)
+            print("\n".join(_report(demos, has_rewards, describe(env).step_limit)))
         if args.plot:
-            _plot(demos, has_rewards, args.plot)
-            print(f"\nSaved the plot to {args.plot}")
+            with new_figure(args.plot, 12, 3.6) as figure:
+                _plot(demos, has_rewards, figure)
 
 
-def _load(args: argparse.Namespace, env: Any) -> tuple[Demonstrations, bool]:
+@contextmanager
+def _naming_flags() -> Iterator[None]:
+    """Adds to an error the flags for the options that it names."""
+    try:
+        yield
+    except ValueError as error:
+        known = "columns|period|dayfirst|decimal|bad_values|episode_end|max_episode_steps|clip_actions|check_spaces"
+        options = dict.fromkeys(re.findall(rf"\b({known})=", str(error)))
+        flags = [f"--{name.replace('check', 'no_check').replace('_', '-')}" for name in options]
+        raise ValueError(f"{error}\nOn the command line: {', '.join(flags)}" if flags else error) from error
+
+
+def _load(args: argparse.Namespace, env: Any, options: dict[str, Any]) -> tuple[Demonstrations, bool]:
     """The demonstrations, and whether all have rewards: those without are still worth a look."""
     filled = []
 
@@ -59,23 +87,18 @@ def _load(args: argparse.Namespace, env: Any) -> tuple[Demonstrations, bool]:
         filled.append(len(actions))
         return np.zeros(len(actions))
 
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "reward_fn is not used")
-            demos = load_demonstrations(
-                args.sources,
-                env,
-                columns=args.columns,
-                reward_fn=zeros,
-                episode_end=args.episode_end,
-                max_episode_steps=args.max_episode_steps,
-                clip_actions=args.clip_actions,
-                check_spaces=not args.no_check_spaces,
-            )
-    except ValueError as error:
-        options = re.findall(r"\b(columns|episode_end|max_episode_steps|clip_actions|check_spaces)=", str(error))
-        flags = [f"--{name.replace('check', 'no_check').replace('_', '-')}" for name in dict.fromkeys(options)]
-        raise ValueError(f"{error}\nOn the command line: {', '.join(flags)}" if flags else error) from error
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "reward_fn is not used|Kept .* transitions")
+        demos = load_demonstrations(
+            args.sources,
+            env,
+            reward_fn=zeros,
+            episode_end=args.episode_end,
+            max_episode_steps=args.max_episode_steps,
+            clip_actions=args.clip_actions,
+            check_spaces=not args.no_check_spaces,
+            **options,
+        )
     return demos, not filled
 
 
@@ -92,6 +115,8 @@ def _report(demos: Demonstrations, has_rewards: bool, limit: int | None) -> list
         f"Return       {_spread(returns) if has_rewards else 'unknown: rewards are missing, and need a reward_fn'}",
         f"Length       {_spread(lengths)}; the environment's step limit is {limit or 'not set'}",
         f"Ends         {terminated.sum():,} terminated, {(~terminated).sum():,} truncated",
+        "",
+        str(demos.report),
         "",
         f"{'Episode':>7}  {'Steps':>8}  {'Return':>12}  End",
     ]
@@ -112,6 +137,8 @@ def _report(demos: Demonstrations, has_rewards: bool, limit: int | None) -> list
         counts = np.bincount(demos.actions - space.start, minlength=int(space.n))
         shares = [f"{space.start + action}: {count / len(demos):.1%}" for action, count in enumerate(counts[:MAX_ROWS])]
         lines += ["", f"Actions taken  {', '.join(shares)}; {np.sum(counts == 0)} of {space.n} never"]
+    steady = np.flatnonzero((demos.actions == demos.actions[0]).all(axis=0))
+    lines += survey.never_varying([f"action[{number}]" for number in steady[:MAX_ROWS]])
     return lines
 
 
@@ -133,13 +160,7 @@ def _fit(what: str, values: np.ndarray, space: Any) -> list[str]:
     ]
 
 
-def _plot(demos: Demonstrations, has_rewards: bool, path: Path) -> None:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise ImportError("--plot needs: pip install matplotlib") from error
-
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
+def _plot(demos: Demonstrations, has_rewards: bool, figure: Any) -> None:
     returns, lengths, actions = (figure.add_subplot(1, 3, column) for column in (1, 2, 3))
     terminated = demos.terminated[demos.terminated | demos.truncated]
     for end, chosen in (("terminated", terminated), ("truncated", ~terminated)):
@@ -154,5 +175,3 @@ def _plot(demos: Demonstrations, has_rewards: bool, path: Path) -> None:
         actions.hist(values, bins=40, histtype="step", label=f"action[{number}]")
     actions.set(xlabel="Action", ylabel="Transitions")
     actions.legend()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sb3_naf.demonstrations import Demonstrations, arrays
 from sb3_naf.demonstrations.environment import Environment
-from sb3_naf.demonstrations.recording import Recorder
+from sb3_naf.demonstrations.recording import Recorder, sigterm_as_ctrl_c
 
 
 class _Enough(Exception):
@@ -83,14 +83,15 @@ def record_keyboard(
                 raise ValueError(f"Bind keys to the actions in {space}, as in: --keys left=0 right=1") from None
         idle = _nearest_to_zero(space) if noop is None else _action(noop, space)
         try:
-            with suppress(_Enough, KeyboardInterrupt):
+            with suppress(_Enough, KeyboardInterrupt), sigterm_as_ctrl_c():
                 play(_Recorded(env, recorder, n_episodes, seed), fps=fps, keys_to_action=bindings, noop=idle)
         except Exception as error:
             raise recorder.failure(error) from error
     finally:
         pygame.quit()
+    recorder.stop()
     if not recorder.finished:
-        raise ValueError("No episode was finished, so nothing was saved.")
+        raise ValueError("No step was taken, so nothing was saved.")
     return recorder.result()
 
 

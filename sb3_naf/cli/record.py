@@ -23,7 +23,7 @@ ALGORITHM_PACKAGES = ("sb3_naf", "sb3_naf.baselines", "stable_baselines3", "sb3_
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="sb3-naf record", description="Record demonstrations. Ctrl-C or an error keeps the finished episodes."
+        prog="sb3-naf record", description="Record demonstrations. Ctrl-C or SIGTERM keeps every step so far."
     )
     parser.add_argument("output", help="the dataset folder to create")
     add_env_arguments(parser)

@@ -46,7 +46,8 @@ def check_supported(observation_space: spaces.Space, action_space: spaces.Space)
         if not isinstance(space, ARRAY_SPACES):
             raise ValueError(
                 f"Demonstrations cannot hold {space}. Use Box, Discrete, MultiDiscrete or MultiBinary spaces, or for "
-                "observations one Dict of them; gymnasium.wrappers.FlattenObservation converts the others."
+                "observations one Dict of them. Wrap the environment in gymnasium.wrappers.FilterObservation to drop "
+                "Text, and in FlattenObservation to flatten what is nested; a Minari dataset is then read to match."
             )
 
 
@@ -70,7 +71,7 @@ def chunks(n_rows: int, bytes_per_row: int) -> Iterator[slice]:
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
-def progress_bar(total: int, title: str) -> tqdm:
+def progress_bar(total: int | None, title: str) -> tqdm:
     """A bar that shows only once the work has taken a while."""
     return tqdm(total=total, desc=title, delay=PROGRESS_DELAY_SECONDS, leave=False)
 

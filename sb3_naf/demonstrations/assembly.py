@@ -12,6 +12,8 @@ from sb3_naf.demonstrations.arrays import Observations
 from sb3_naf.demonstrations.dataset import REWARD_SPACE, Demonstrations
 from sb3_naf.demonstrations.environment import Environment
 from sb3_naf.demonstrations.episodes import Episodes, locator
+from sb3_naf.demonstrations.normalized import check_raw
+from sb3_naf.demonstrations.report import Report
 
 RewardFn = Callable[[Any, np.ndarray, Any, np.ndarray], Any]
 
@@ -39,12 +41,13 @@ def assemble(
             target = arrays.take(states, slice(start, start + size))
             _copy_states(source, env, target, progress)
             if check_spaces:
+                check_raw(source, env, target)
                 _check_ranges(source, env, target)
             rewards.append(_rewards(source, target, source_actions, reward_fn))
             start += size
 
     terminated = np.concatenate([_at_ends(source, source.terminated) for source in sources])
-    return Demonstrations(
+    return Demonstrations._of_checked(
         observation_space=env.observation_space,
         action_space=env.action_space,
         states=states,
@@ -52,6 +55,7 @@ def assemble(
         rewards=np.concatenate(rewards),
         terminated=terminated,
         truncated=np.concatenate([_at_ends(source, ~source.terminated) for source in sources]),
+        report=sum((source.report for source in sources), Report()),
     )
 
 

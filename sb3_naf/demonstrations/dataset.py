@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_naf.demonstrations import arrays
+from sb3_naf.demonstrations import arrays, saving
 from sb3_naf.demonstrations.arrays import Locator, Observations
-from sb3_naf.demonstrations.episodes import locator
+from sb3_naf.demonstrations.episodes import Episodes, locator
+from sb3_naf.demonstrations.report import Report
 
 REWARD_SPACE = spaces.Box(-np.inf, np.inf, shape=(), dtype=np.float32)
+#: ``split`` cuts a long run into at least this many stretches.
+STRETCHES = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -29,6 +32,7 @@ class Demonstrations:
     :param rewards: One reward per transition, kept as float32
     :param terminated: Set on the last transition of an episode that reached a terminal state
     :param truncated: Set on the last transition of every other episode: a time limit, or left unfinished
+    :param report: What was left out of the source when it was loaded, and why
     """
 
     observation_space: spaces.Space
@@ -38,6 +42,7 @@ class Demonstrations:
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    report: Report = Report()  # noqa: RUF009 - immutable, and as a class attribute it serves earlier releases' pickles
     #: For each transition, the row of ``states`` it starts in. It ends in the row after.
     state_index: np.ndarray = field(init=False)
 
@@ -45,7 +50,7 @@ class Demonstrations:
         arrays.check_supported(self.observation_space, self.action_space)
         self._check_ends()
         n_steps, lengths = len(self.terminated), self.episode_lengths
-        self._set("state_index", np.arange(n_steps, dtype=np.int64) + np.repeat(np.arange(len(lengths)), lengths))
+        self._index_states()
 
         at_step, at_state = locator("Demonstrations", lengths), locator("Demonstrations", lengths + 1)
         self._set("actions", _checked(self.actions, self.action_space, n_steps, "action", at_step))
@@ -61,6 +66,22 @@ class Demonstrations:
             for key, space in arrays.parts(self.observation_space).items()
         }
         self._set("states", arrays.joined(states))
+
+    @classmethod
+    def _of_checked(cls, report: Report, **fields: Any) -> "Demonstrations":
+        """From arrays that the loader has checked already, with errors that name their place in the source."""
+        demos = cls.__new__(cls)
+        vars(demos).update(fields, report=report)
+        for name in ("states", "actions", "rewards", "terminated", "truncated"):
+            demos._set(name, fields[name])
+        demos._index_states()
+        return demos
+
+    def _index_states(self) -> None:
+        index = np.ones(len(self.terminated), dtype=np.int64)
+        index[0] = 0
+        index[1:] += (self.terminated | self.truncated)[:-1]
+        self._set("state_index", np.cumsum(index, out=index))
 
     def _set(self, name: str, value: Observations) -> None:
         views = {key: array.view() for key, array in arrays.parts(value).items()}
@@ -118,25 +139,35 @@ class Demonstrations:
         """
         Hold out whole episodes, chosen at random: ``train, held_out = demos.split(0.1)``. Both parts are copies.
 
-        :param fraction: The share of the episodes to hold out. Each part gets at least one.
+        If one episode has more than two thirds of the transitions, as in a log of one long run, whole stretches of
+        time are held out in their place.
+
+        :param fraction: The share of the episodes or stretches to hold out. Each part gets at least one.
         :param seed: Decides which
-        :return: The rest, and the held-out episodes, each in their order here
+        :return: The rest, and the held-out part, each in its order here
         """
         if not isinstance(fraction, Real) or not 0 < fraction < 1:
             raise ValueError(f"fraction is the share of episodes to hold out, between 0 and 1, not {fraction!r}.")
-        n_episodes = self.n_episodes
-        if n_episodes < 2:
-            raise ValueError("split needs at least two episodes. Mark cuts in a long run as truncated, and load again.")
-        n_held = min(max(round(fraction * n_episodes), 1), n_episodes - 1)
-        held = np.random.default_rng(seed).permutation(n_episodes) < n_held
-        return self._episodes(~held), self._episodes(held)
-
-    def _episodes(self, chosen: np.ndarray) -> "Demonstrations":
+        if len(self) < 2:
+            raise ValueError("split needs at least two transitions.")
         lengths = self.episode_lengths
-        steps = np.repeat(chosen, lengths)
-        per_step = {name: getattr(self, name)[steps] for name in ("actions", "rewards", "terminated", "truncated")}
+        if 3 * lengths.max() > 2 * len(self):
+            n_stretches = min(len(self), max(STRETCHES, round(1 / min(fraction, 1 - fraction))))
+            n_held = max(1, round(fraction * n_stretches))
+            n_stretches = min(len(self), max(n_held + 1, round(n_held / fraction)))  # so that the share comes out right
+            lengths = np.diff(np.arange(n_stretches + 1) * len(self) // n_stretches)
+        n_held = min(max(round(fraction * len(lengths)), 1), len(lengths) - 1)
+        held = np.repeat(np.random.default_rng(seed).permutation(len(lengths)) < n_held, lengths)
+        return self._part(~held), self._part(held)
+
+    def _part(self, chosen: np.ndarray) -> "Demonstrations":
+        last = self.terminated | self.truncated | ~np.append(chosen[1:], False)
+        rows = self.state_index[chosen]
         return replace(
-            self, states=arrays.take(self.states, np.flatnonzero(np.repeat(chosen, lengths + 1))), **per_step
+            self,
+            states=arrays.take(self.states, np.insert(rows, np.flatnonzero(last[chosen]) + 1, rows[last[chosen]] + 1)),
+            truncated=(last & ~self.terminated)[chosen],
+            **{name: getattr(self, name)[chosen] for name in ("actions", "rewards", "terminated")},
         )
 
     def fitted_to(self, observation_space: spaces.Space, action_space: spaces.Space) -> "Demonstrations":
@@ -180,9 +211,21 @@ class Demonstrations:
 
         :param path: A folder that does not exist yet, or is empty
         """
-        from sb3_naf.demonstrations.saving import save
+        saving.save(as_episodes(self, os.fspath(path)), path)
 
-        save(self, path)
+
+def as_episodes(demos: Demonstrations, name: str) -> Episodes:
+    """The form that readers give and the writer takes, without a copy."""
+    return Episodes(
+        name,
+        demos.episode_lengths,
+        demos.terminated[demos.terminated | demos.truncated],
+        [demos.states],
+        demos.actions,
+        demos.rewards,
+        signatures=(arrays.signature(demos.observation_space), arrays.signature(demos.action_space)),
+        report=demos.report,
+    )
 
 
 def _checked(values: Any, space: spaces.Space, n_rows: int, what: str, where: Locator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What loading needs to know about an environment, found without resetting or stepping it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,11 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStac
 from sb3_naf.demonstrations import arrays
 from sb3_naf.demonstrations.stacking import FrameStack
 
+#: The wrappers that are known to take one step for each of their own.
+ONE_STEP_WRAPPERS = {"Monitor", "RolloutInfoWrapper"} | {
+    name for name in dir(gym.wrappers) if not re.search("Skip|Atari|Repeat", name)
+}
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -20,12 +26,16 @@ class Environment:
     :param action_space: What the environment accepts
     :param step_limit: The time limit, if there is one
     :param stacks: How frames are stacked, for each part of the observation that is a stack
+    :param skipping_wrapper: A wrapper around the time limit that may take several of its steps for one
+    :param statistics: The running statistics of its observations, if it is under ``VecNormalize``
     """
 
     observation_space: spaces.Space
     action_space: spaces.Space
     step_limit: int | None
     stacks: dict[str | None, FrameStack]
+    skipping_wrapper: str | None = None
+    statistics: Any = None
 
 
 def describe(env: str | gym.Env | VecEnv | tuple[spaces.Space, spaces.Space]) -> Environment:
@@ -44,7 +54,19 @@ def describe(env: str | gym.Env | VecEnv | tuple[spaces.Space, spaces.Space]) ->
     arrays.check_supported(env.observation_space, env.action_space)
     space = raw_observation_space(env)
     stacks = {key: stack for key, part in arrays.parts(space).items() if (stack := _frame_stack(env, key, part))}
-    return Environment(space, env.action_space, _attribute(env, "_max_episode_steps"), stacks)
+    normalizers = (wrapper for wrapper in vec_wrappers(env) if isinstance(wrapper, VecNormalize) and wrapper.norm_obs)
+    statistics = next((wrapper.obs_rms for wrapper in normalizers), None)
+    limit = _attribute(env, "_max_episode_steps")
+    return Environment(space, env.action_space, limit, stacks, limit and _skipping_wrapper(env), statistics)
+
+
+def _skipping_wrapper(env: gym.Env | VecEnv) -> str | None:
+    # Only the wrappers' names can be had from an environment in another process
+    text = str(env) if isinstance(env, gym.Env) else env.env_method("__str__", indices=0)[0]
+    for name in re.findall(r"<(\w+)", text.partition("<TimeLimit<")[0]):
+        if name not in ONE_STEP_WRAPPERS:
+            return name
+    return None
 
 
 def vec_wrappers(env: gym.Env | VecEnv) -> Iterator[VecEnvWrapper]:

@@ -1,6 +1,8 @@
 """Records demonstrations by running a policy."""
 
 import copy
+import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -71,6 +73,11 @@ class Recorder:
         states = arrays.joined({key: np.stack([item[key] for item in observations]) for key in observations[0]})
         self.finished.append((states, np.stack(actions[1:]), np.array(rewards[1:]), terminated))
 
+    def stop(self) -> None:
+        """Keep the running episodes too, as truncated."""
+        for index in [index for index, episode in self.running.items() if len(episode) > 1]:
+            self.finish(index, terminated=False)
+
     def result(self) -> Demonstrations:
         """The finished episodes."""
         states, actions, rewards, terminated = zip(*self.finished, strict=True)
@@ -97,8 +104,21 @@ def _checked(value: Any, space: Any, what: str, source: str) -> np.ndarray:
     return arrays.converted(row, space, what, lambda _: source)[0]
 
 
+@contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    """Makes SIGTERM raise ``KeyboardInterrupt``, unless the program handles it itself."""
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    with ExitStack() as undo:
+        if ours:
+            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        yield
+
+
 class _LateReset(gym.Wrapper):
-    """A VecEnv resets within an episode's last step, and would lose that step if the reset raised at once."""
+    """
+    A VecEnv resets within an episode's last step. It would lose that step if the reset raised at once, and its final
+    observation if the reset wrote into the same array.
+    """
 
     def __init__(self, env: gym.Env, errors: list[BaseException]) -> None:
         super().__init__(env)
@@ -106,7 +126,8 @@ class _LateReset(gym.Wrapper):
         self.last: Any = None
 
     def step(self, action: Any) -> Any:
-        self.last = self.env.step(action)
+        observation, *outcome = self.env.step(action)
+        self.last = copy.deepcopy(observation), *outcome
         return self.last
 
     def reset(self, **kwargs: Any) -> Any:
@@ -117,6 +138,27 @@ class _LateReset(gym.Wrapper):
                 raise
             self.errors.append(error)
             return self.last[0], {}
+
+
+def _refusing_overwritten_ends(venv: VecEnv) -> Callable[[], VecEnvStepReturn]:
+    """``step_wait`` for environments in other processes, where a final observation cannot be copied in time."""
+    step_wait, cleared = venv.step_wait, set[int]()
+    keys = [key for key, part in arrays.parts(venv.observation_space).items() if isinstance(part, spaces.Box)]
+
+    def checked() -> VecEnvStepReturn:
+        result: Any = step_wait()
+        observations, _, dones, infos = result
+        for index in set(np.flatnonzero(dones).tolist()) - cleared:
+            final, first = arrays.parts(infos[index]["terminal_observation"]), arrays.parts(observations)
+            if keys and all(np.array_equal(final[key], first[key][index]) for key in keys):
+                raise ValueError(
+                    f"environment {index}: its reset overwrote the final observation, as happens if it returns the "
+                    "same array each time. Have it return a copy, or record it in a DummyVecEnv."
+                )
+            cleared.add(index)
+        return result
+
+    return checked
 
 
 class _Tap(VecEnvWrapper):
@@ -171,6 +213,9 @@ def _tapped(venv: VecEnv, quotas: list[int], layout: Environment) -> Iterator[tu
 
         if isinstance(base := venv.unwrapped, DummyVecEnv):
             replace(base, "envs", [_LateReset(env, tap.errors) for env in base.envs])
+        else:
+            vars(base)["step_wait"] = _refusing_overwritten_ends(base)
+            undo.callback(delattr, base, "step_wait")
         if normalizer:
             replace(normalizer, "venv", tap)
             replace(normalizer, "training", False)
@@ -187,7 +232,7 @@ def record_demonstrations(
     seed: int | None = None,
 ) -> Demonstrations:
     """
-    Run a policy and record its episodes. Ctrl-C stops early, with a warning, and returns those that have finished.
+    Record a policy's episodes. Ctrl-C or SIGTERM stops early, with a warning, and returns every step so far.
 
     :param policy: An SB3 model or policy, or a function from one observation to one action. If the function has a
         ``reset()`` method, as a controller with memory should, that is called before each episode.
@@ -220,7 +265,7 @@ def record_demonstrations(
         if seed is not None:
             venv.seed(seed)
         try:
-            with stack.pop_all():  # closing the environment may fail too
+            with stack.pop_all(), sigterm_as_ctrl_c():  # closing the environment may fail too
                 observations, starts = venv.reset(), np.ones(venv.num_envs, dtype=bool)
                 while any(quotas):
                     actions = _valid_actions(act(observations, starts), space)
@@ -229,9 +274,12 @@ def record_demonstrations(
                     observations, _, starts, _ = venv.step(actions)
                     progress.update(len(recorder.finished) - progress.n)
         except KeyboardInterrupt:
+            n_finished = len(recorder.finished)
+            recorder.stop()
             if not recorder.finished:
                 raise
-            warnings.warn(f"Interrupted: keeping {len(recorder.finished)} of {n_episodes} episodes.", stacklevel=2)
+            kept = f"{n_finished} of {n_episodes} episodes, and {len(recorder.finished) - n_finished} unfinished"
+            warnings.warn(f"Interrupted: keeping {kept}.", stacklevel=2)
         except Exception as error:
             raise recorder.failure(error) from error
     return recorder.result()

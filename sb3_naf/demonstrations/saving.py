@@ -5,13 +5,15 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from sb3_naf.demonstrations import arrays
-from sb3_naf.demonstrations.dataset import Demonstrations
+from sb3_naf.demonstrations.episodes import Episodes
 from sb3_naf.demonstrations.readers.imitation_folder import SPACES_KEY
 from sb3_naf.demonstrations.readers.imitation_objects import TIME_LIMIT_KEY
 
@@ -32,20 +34,17 @@ def check_destination(path: str | os.PathLike) -> Path:
     return folder
 
 
-def save(demos: Demonstrations, path: str | os.PathLike) -> None:
+def save(episodes: Episodes, path: str | os.PathLike) -> None:
     """Write beside ``path``, then rename. See ``Demonstrations.save``."""
     folder = check_destination(path)
     draft = folder.with_name(f".partial-{uuid.uuid4().hex}")
-    draft.mkdir(parents=True)
     try:
+        draft.mkdir(parents=True)
         names = []
-        for number, batch in enumerate(_batches(demos)):
+        for number, batch in enumerate(_batches(episodes)):
             names.append(f"data-{number:05d}.arrow")
-            with open(draft / names[-1], "wb") as file:
-                with pa.ipc.new_stream(file, batch.schema) as writer:
-                    writer.write_batch(batch)
-                file.flush()
-                os.fsync(file.fileno())
+            with _durable(draft / names[-1]) as file, pa.ipc.new_stream(file, batch.schema) as writer:
+                writer.write_batch(batch)
         state: dict[str, object] = {
             "_data_files": [{"filename": name} for name in names],
             "_fingerprint": uuid.uuid4().hex[:16],
@@ -55,39 +54,50 @@ def save(demos: Demonstrations, path: str | os.PathLike) -> None:
             "_output_all_columns": False,
             "_split": None,
         }
-        (draft / "state.json").write_text(json.dumps(state, indent=2) + "\n")
         # With no features listed, every version of `datasets` takes them from the Arrow schema
-        (draft / "dataset_info.json").write_text("{}\n")
+        for name, content in (("state.json", state), ("dataset_info.json", {})):
+            with _durable(draft / name) as file:
+                file.write(json.dumps(content, indent=2).encode() + b"\n")
         if folder.exists():
             folder.rmdir()  # like the rename, this fails if the folder has been filled in the meantime
         draft.rename(folder)
-    except BaseException:
+    except OSError as error:
+        problem = f"The demonstrations could not be saved to {path}: {error.strerror or error}. Nothing was written."
+        raise OSError(error.errno, f"{problem} Make room, or choose another place, and save again.") from error
+    finally:
         shutil.rmtree(draft, ignore_errors=True)
-        raise
 
 
-def _batches(demos: Demonstrations) -> Iterator[pa.RecordBatch]:
+@contextmanager
+def _durable(path: Path) -> Iterator[IO[bytes]]:
+    with open(path, "wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _batches(source: Episodes) -> Iterator[pa.RecordBatch]:
     """Groups of whole episodes, one row each, of about ``FILE_BYTES``."""
-    edges = np.concatenate([[0], np.cumsum(demos.episode_lengths)])
-    files = edges[:-1] * arrays.row_bytes(demos.observation_space) // FILE_BYTES
-    signatures = json.dumps([arrays.signature(demos.observation_space), arrays.signature(demos.action_space)])
+    (all_states,), edges = source.states, np.concatenate([[0], np.cumsum(source.lengths)])
+    assert source.rewards is not None
+    files = edges[:-1] * sum(part[:1].nbytes for part in arrays.parts(all_states).values()) // FILE_BYTES
     for episodes in np.split(np.arange(len(files)), np.flatnonzero(np.diff(files)) + 1):
         first, stop = episodes[0], episodes[-1] + 1
         steps, offsets = slice(edges[first], edges[stop]), edges[first : stop + 1] - edges[first]
-        states = arrays.parts(arrays.take(demos.states, slice(steps.start + first, steps.stop + stop)))
+        states = arrays.parts(arrays.take(all_states, slice(steps.start + first, steps.stop + stop)))
         obs = {key: _lists(part, offsets + np.arange(len(offsets))) for key, part in states.items()}
 
-        terminated = demos.terminated[steps][offsets[1:] - 1]
+        terminated = source.terminated[episodes]
         infos = np.full(offsets[-1], "{}", dtype=object)
         infos[offsets[1:] - 1] = [json.dumps({TIME_LIMIT_KEY: not flag}) for flag in terminated]
         columns = {
             "obs": obs[None] if None in obs else pa.StructArray.from_arrays(list(obs.values()), list(obs)),
-            "acts": _lists(demos.actions[steps], offsets),
+            "acts": _lists(source.actions[steps], offsets),
             "infos": _lists(infos, offsets),
             "terminal": pa.array(terminated),
-            "rews": _lists(demos.rewards[steps], offsets),
+            "rews": _lists(source.rewards[steps], offsets),
         }
-        yield pa.RecordBatch.from_pydict(columns, metadata={SPACES_KEY: signatures})
+        yield pa.RecordBatch.from_pydict(columns, metadata={SPACES_KEY: json.dumps(source.signatures)})
 
 
 def _lists(rows: np.ndarray, offsets: np.ndarray) -> pa.Array:

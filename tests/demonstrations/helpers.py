@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from gymnasium import spaces
 
 from sb3_naf.demonstrations import Demonstrations
@@ -94,6 +95,13 @@ def random_demos(observation_space=VECTOR, action_space=TORQUE, lengths=(3, 1, 4
         terminated=terminated,
         truncated=truncated,
     )
+
+
+def plant(n_rows=120, start="2026-03-25 08:00", period="5s"):
+    """A historian's log. A row's level gives away its number, and its valve and reward follow from that."""
+    rows = np.arange(n_rows)
+    columns = {"level": 40 + rows / 8, "setpoint": 50.5 - 5 * (rows // 60), "valve": rows * 37 % 100 + 0.5}
+    return pd.DataFrame({"time": pd.date_range(start, periods=n_rows, freq=period), **columns, "reward": -rows / 4})
 
 
 def as_mapping(demos):

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 
@@ -12,7 +13,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 import sb3_naf
 from sb3_naf.cli import main
 from sb3_naf.demonstrations import load_demonstrations
-from tests.demonstrations.helpers import DATA, Faulty, Noise
+from tests.demonstrations.helpers import DATA, Faulty, Noise, plant
 
 
 def run(*words):
@@ -95,8 +96,8 @@ def play(tmp_path, monkeypatch):
 
             def step(self, action):
                 result = super().step(action)
-                if (event := events.get(len(self.taken))) == "ctrl-c":
-                    signal.raise_signal(signal.SIGINT)
+                if (event := events.get(len(self.taken))) in ("ctrl-c", "sigterm"):
+                    signal.raise_signal(signal.SIGINT if event == "ctrl-c" else signal.SIGTERM)
                 elif event == "nan":
                     result[0][0] = np.nan
                 elif event:
@@ -126,9 +127,10 @@ def test_keys_for_continuous_actions(play):
     assert demos.actions.tolist() == [[0, 0.25], [0, 0.25], [1, -0.5], [1, -0.5]]
 
 
-@pytest.mark.parametrize("stop", ["ctrl-c", "+escape"])
-def test_stopping_keeps_the_finished_episodes(play, stop):
-    assert play({10: stop}, "--keys", "a=1").episode_lengths.tolist() == [4, 4]
+@pytest.mark.parametrize("stop", ["ctrl-c", "sigterm", "+escape"])
+def test_stopping_keeps_the_unfinished_episode(play, stop):
+    demos = play({10: stop}, "--keys", "a=1")
+    assert demos.episode_lengths.tolist() == [4, 4, 2 if stop == "+escape" else 1] and demos.truncated[-1]
 
 
 def test_a_fault_at_the_keyboard_keeps_the_finished_episodes(play, capsys, tmp_path):
@@ -146,12 +148,12 @@ def test_a_fault_at_the_keyboard_keeps_the_finished_episodes(play, capsys, tmp_p
         (["--keys", "a=7"], "not an action"),
         (["--keys", "a=1.5"], "not an action"),
         (["--keys", "lefft=1"], "KEY=ACTION"),
-        (["--keys", "a=1"], "No episode was finished"),
+        (["--keys", "a=1"], "No step was taken"),
     ],
 )
 def test_keyboard_errors(play, capsys, tmp_path, flags, message):
     with pytest.raises(SystemExit):
-        play({2: "ctrl-c"}, *flags)
+        play({1: "ctrl-c"}, *flags)
     assert message in capsys.readouterr().err
     assert not os.listdir(tmp_path)
 
@@ -179,3 +181,34 @@ def test_inspect_names_the_flag_that_settles_an_error(tmp_path, capsys):
     assert "--episode-end" in error_of(capsys, *command)
     run(*command, "--episode-end", "truncated")
     assert "0 terminated, 1 truncated" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("shape", ["wide", "one row a tag"])
+def test_inspect_a_raw_log(tmp_path, capsys, shape):
+    pytest.importorskip("matplotlib")
+    table = plant().assign(pump=7).rename(columns={"reward": "$cost^$"}).drop(range(50, 60))
+    table.loc[20, "level"] = -9999
+    (table if shape == "wide" else table.melt("time", var_name="tag")).to_csv(tmp_path / "log.csv", index=False)
+    columns = '{"obs": ["level", "setpoint"], "action": ["valve", "pump"]}'
+    run("inspect", tmp_path / "log.csv", "--columns", columns, "--plot", tmp_path / "plot.png")
+    printed = capsys.readouterr().out
+    text = " ".join(printed.split())
+    assert "from 2026-03-25T08:00:00 to 2026-03-25T08:09:55 Period 5 s Gaps 1, the first at line 52" in text
+    assert "'level' 109 0 1 " in text and "cannot show their effect: 'pump'" in text
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+    names = {"Box": spaces.Box, "np": np}
+    exec("\n".join(line for line in printed.splitlines() if "_space =" in line), names)
+    proposed = names["observation_space"], names["action_space"]
+    options = {"columns": json.loads(columns) | {"reward": "$cost^$"}, "episode_end": "truncated"}
+    with pytest.warns(UserWarning, match="Kept 106"):
+        demos = load_demonstrations(tmp_path / "log.csv", proposed, **options)
+    assert all(map(proposed[0].contains, demos.states))
+
+
+def test_inspect_a_raw_log_of_which_nothing_is_known(tmp_path, capsys):
+    (tmp_path / "log.csv").write_text("Rig 2, day 3\n" + plant().assign(mode="auto").to_csv(index=False, sep=";"))
+    run("inspect", tmp_path / "log.csv")
+    text = " ".join(capsys.readouterr().out.split())
+    assert "Rows 120" in text and "'mode' 0 0 120 no numbers" in text and "To get the spaces" in text
+    assert "need --env" in error_of(capsys, "inspect", DATA / "pendulum_infos")

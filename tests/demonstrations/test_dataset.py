@@ -81,3 +81,25 @@ def test_fitting_moves_channels_without_a_copy():
 def test_fitting_to_other_spaces_is_refused(observation_space, action_space, message):
     with pytest.raises(ValueError, match=message):
         random_demos(IMAGE).fitted_to(observation_space, action_space)
+
+
+def test_a_pickle_from_before_reports_opens():
+    demos = random_demos()
+    del vars(demos)["report"]
+    old = pickle.loads(pickle.dumps(demos))
+    assert not old.report and sum(map(len, old.split(0.5))) == len(demos)
+
+
+@pytest.mark.parametrize("fraction", [0.05, 0.15, 0.2, 0.5])
+@pytest.mark.parametrize("lengths", [[200], [195, 5]])
+def test_one_long_run_is_split_into_stretches(fraction, lengths):
+    demos = random_demos(lengths=lengths, terminal=[True] * len(lengths))
+    rest, held_out = demos.split(fraction)
+
+    def transitions(*parts):
+        columns = [[p.observations, p.actions, p.rewards, p.next_observations, p.terminated] for p in parts]
+        return sorted(np.vstack([np.column_stack(part) for part in columns]).tolist())
+
+    assert transitions(rest, held_out) == transitions(demos)
+    assert len(held_out) == pytest.approx(200 * fraction, abs=3)
+    assert held_out.n_episodes <= 6

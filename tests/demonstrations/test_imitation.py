@@ -4,10 +4,13 @@ import dataclasses
 import pickle
 import shutil
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_naf.demonstrations import load_demonstrations
 from tests.demonstrations.helpers import DATA, IMAGE, VECTOR, Noise, Touch, assert_same, random_demos
@@ -101,7 +104,7 @@ def test_the_step_limit_settles_the_rest():
     [
         ([4, 6], None, "no step limit"),
         ([4, 12], 10, "an episode of 12 steps"),
-        ([4, 6, 6, 6], 10, "several episodes stop at 6"),
+        ([4, 6, 6], 10, "several episodes stop at 6"),
         ([4, 50, 50], 200, "several episodes stop at 50"),
     ],
 )
@@ -125,7 +128,7 @@ def test_shuffled_transitions_keep_their_pairs_and_do_not_invent_terminations():
 
 
 def test_bad_values_are_named_by_file_episode_and_step(tmp_path):
-    good = trajectory(4)
+    good = trajectory(4, terminal=False)
     obs = good.obs.copy()
     obs[2, 1] = np.nan
     serialize.save(tmp_path / "nan", [good, dataclasses.replace(good, obs=obs)])
@@ -178,3 +181,74 @@ def test_the_suggested_conversion_of_a_pickle_works(tmp_path, monkeypatch):
         terminations("old.pkl")
     exec(str(refusal.value).split('"')[1])
     assert terminations("converted") == [True, False]
+
+
+@pytest.mark.parametrize("lengths", [(10, 10, 10), (10, 3, 10)])
+def test_a_slice_of_transitions_does_not_turn_a_time_limit_into_a_termination(lengths):
+    whole = flattened([trajectory(length) for length in lengths])
+    assert terminations(whole) == [length < 10 for length in lengths]
+    assert terminations(whole[:-4]) == [length < 10 for length in lengths]
+    with pytest.raises(ValueError, match=r"episode 0.*episode_end="):
+        terminations(whole[4:])
+
+
+class Skip(gym.Wrapper):
+    def step(self, action):
+        self.env.step(action)
+        return self.env.step(action)
+
+
+def test_a_time_limit_under_a_frame_skipping_wrapper_is_no_termination():
+    env, source = Skip(TimeLimit(Noise(), 10)), [trajectory(3), trajectory(5)]
+    for given in (env, DummyVecEnv([lambda: env])):
+        with pytest.raises(ValueError, match=r"wrapper Skip.*max_episode_steps="):
+            load_demonstrations(source, given)
+    assert np.flatnonzero(load_demonstrations(source, env, max_episode_steps=5).terminated).tolist() == [2]
+    assert load_demonstrations(source, TimeLimit(Skip(Noise()), 10)).terminated.sum() == 2
+
+
+def rollouts(env, infos=False):
+    """Episodes as imitation collects them from a VecEnv, without unwrapping."""
+    env.seed(0)
+    env.action_space.seed(0)
+    found, observations, actions, rewards = [], [env.reset()[0]], [], []
+    while len(found) < 5:
+        actions.append(env.action_space.sample())
+        (observation,), (reward,), (done,), (info,) = env.step(actions[-1][None])
+        observations.append(info["terminal_observation"] if done else observation)
+        rewards.append(reward)
+        if done:
+            kept = np.array([{}] * (len(actions) - 1) + [info]) if infos else None
+            states, acts, rews = map(np.array, (observations, actions, rewards))
+            found.append(types.TrajectoryWithRew(states, acts, kept, True, rews))
+            observations, actions, rewards = [observation], [], []
+    return found
+
+
+@pytest.mark.parametrize(
+    ("options", "infos", "bounded", "sign"),
+    [
+        ({}, False, True, "outside"),
+        ({}, False, False, "mean near 0"),
+        ({"norm_obs": False}, True, True, "its Monitor saw"),
+    ],
+)
+def test_rollouts_from_under_vec_normalize_are_refused(tmp_path, options, infos, bounded, sign):
+    env = make_vec_env("Pendulum-v1")
+    given = (env.observation_space if bounded else spaces.Box(-np.inf, np.inf, (3,))), env.action_space
+    assert len(load_demonstrations(rollouts(env, infos), given, max_episode_steps=200)) == 1000
+    normalized = rollouts(VecNormalize(env, **options), infos)
+    serialize.save(tmp_path / "set", normalized)
+    for source in (normalized, tmp_path / "set"):
+        with pytest.raises(ValueError, match=f"under VecNormalize.*{sign}.*unwrap=True"):
+            load_demonstrations(source, given, max_episode_steps=200)
+    assert len(load_demonstrations(normalized, given, max_episode_steps=200, check_spaces=False)) == 1000
+
+
+def test_an_environments_own_statistics_show_normalised_rollouts():
+    env = VecNormalize(DummyVecEnv([lambda: Noise(spaces.Box(-np.inf, np.inf, (2,)))]))
+    item = trajectory(200, terminal=False)
+    env.obs_rms.update(item.obs + 500)
+    assert len(load_demonstrations(dataclasses.replace(item, obs=item.obs + 500), env)) == 200
+    with pytest.raises(ValueError, match="far from what this environment's VecNormalize has seen"):
+        load_demonstrations(dataclasses.replace(item, obs=item.obs / 3), env)

@@ -1,4 +1,4 @@
-"""CSV and Parquet logs."""
+"""Logs of episodes, and the ways in which files are saved."""
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,9 @@ def each_line(text, change):
 
 
 NOTES = each_line(CLEAN, lambda line: line + ",ok")
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:Kept")
 
 
 @pytest.fixture
@@ -73,6 +76,11 @@ SAVED_AS = {
     "omitted notes and no final newline": CLEAN.replace("reward", "reward,note").strip(),
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "Windows code page": ("Prüfstand 20 °C\n" + GERMAN).encode("cp1252"),
+    "UTF-16": GERMAN.encode("utf-16"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "negatives in brackets": CLEAN.replace("-1.25", "(1.25)").replace("-0.2", "0.2-"),
+    "a title of two lines in a cell": NOTES.replace("reward,ok", 'reward,"operator\nnote"'),
+    "quotes after spaces": each_line(CLEAN, lambda line: '"' + line.replace(",", '", "') + '"'),
     "numbered from one": CLEAN.replace("obs_1", "obs_2").replace("obs_0", "obs_1").replace("action_0", "action"),
     "no episode column": each_line(CLEAN, lambda line: line.split(",", 1)[1]),
 }
@@ -108,35 +116,48 @@ def test_dict_observations(read):
 
 
 @pytest.mark.parametrize(
+    ("text", "reason", "line", "rewards"),
+    [
+        (CLEAN.replace("2.25", "nan"), "empty cell", 3, [3.5, 4.5]),
+        ("Title\n\n" + CLEAN.replace("\n1,", "\n\n1,").replace("5.25", "err"), "bad cell", 10, [1.5, 2.5]),
+        (CLEAN.replace("-0.2", ""), "empty cell", 3, [1.5, 3.5, 4.5]),
+        (CLEAN.replace("-0.2,2.5", ","), "empty cell", 3, [1.5, 3.5, 4.5]),
+        (CLEAN.replace("\n1,4.5", "\n,4.5"), "empty cell", 6, [1.5, 2.5]),
+        (CLEAN.replace("0,1.5,2.25,-0.2,2.5", "0,2.25,-0.2,2.5"), "line with too few or too many cells", 3, [3.5, 4.5]),
+        (CLEAN.replace("0.3,3.5", "0,3,3.5"), "line with too few or too many cells", 5, [1.5, 2.5, 4.5]),
+        (NOTES.replace("1.5,ok", '1.5,"two\nlines"').replace("5.25", "?"), "bad cell", 7, [1.5, 2.5]),
+        (NOTES[: NOTES.index("4.5,ok") + 2], "last line that is no whole row", 6, [1.5, 2.5]),
+        (CLEAN + "End of log\n", "last line that is no whole row", 8, [1.5, 2.5, 3.5, 4.5]),
+        (CLEAN + "Total,18,19.5,0.6,12\n", "last line that is no whole row", 8, [1.5, 2.5, 3.5, 4.5]),
+    ],
+    ids=lambda value: str(value) if "\n" not in str(value) else "",
+)
+def test_a_fault_is_cut_out_and_reported_by_line(read, text, reason, line, rewards):
+    demos = read(text, episode_end="truncated")
+    assert demos.rewards.tolist() == rewards
+    assert [(cut.reason, cut.count, cut.line) for cut in demos.report.cuts] == [(reason, 1, line)]
+
+
+def test_files_joined_with_their_headers(read):
+    demos = read(CLEAN + CLEAN)
+    assert (demos.rewards.tolist(), bool(demos.report)) == ([1.5, 2.5, 3.5, 4.5] * 2, False)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("2.25", "nan"), "line 3: obs_1 is empty, NaN"),
-        ("Title\n\n" + CLEAN.replace("\n1,", "\n\n1,").replace("5.25", "err"), "line 10: obs_1 is 'err'"),
-        (CLEAN.replace("2.25", "NA"), "line 3: obs_1 is empty"),
-        (CLEAN.replace("2.25", '"2".25'), "line 3: obs_1 is .*not a number"),
-        (NOTES[: NOTES.index("4.5,ok") + 2], "line 6: the file stops in the middle"),
-        (CLEAN.replace(",,\n", "\n").strip(), "line 7: .*end it with a newline"),
-        (CLEAN.replace("-0.2", ""), "line 3: action_0 is empty"),
         (CLEAN.replace("-0.2", "7"), r"episode 0, step 1 \(line 3\): action is 7"),
-        (CLEAN.replace("-0.2,2.5", ","), "line 3: the action is empty, but the episode goes on"),
         (CLEAN.replace("0,1.5,2.25,-0.2,2.5\n", ""), r"\(line 2\).*does not end at the step limit.*episode_end="),
-        (CLEAN.replace("\n1,4.5", "\n,4.5"), "line 6: the episode is empty"),
         (CLEAN + CLEAN.split("\n", 1)[1], "line 8: an earlier episode's name comes back"),
-        (CLEAN.replace("0.3,3.5", "0,3,3.5"), "line 5: this line has more cells"),
         (NOTES.replace("2.5,ok", '2.5,"ok'), "quote"),
         (NOTES.replace("2.5,ok", '2.5,"').replace("4.5,ok", '4.5,"'), "line 3: a quote opens here"),
-        (NOTES.replace("1.5,ok", '1.5,"two\nlines"').replace("5.25", "?"), "line 7: obs_1 is '\\?'"),
-        (CLEAN[:-4], "line 7: the file stops in the middle"),
         (CLEAN[:-14], "line 6: other episodes have a final observation row"),
-        (CLEAN.replace("0.4,4.5", '0.4,"4,500"'), "line 6: reward is '4,500'.*thousands"),
-        (GERMAN.replace("0,4;4,5", "0,4;4.500"), "line 6: reward is '4.500'.*thousands"),
+        (CLEAN.replace("0.4,4.5", '0.4,"4,500"'), "line 6: reward is '4,500'.*thousands.*decimal="),
+        (GERMAN.replace("0,4;4,5", "0,4;4.500"), "line 6: reward is '4.500'.*thousands.*decimal="),
         (CLEAN.replace("obs_1", "obs_2"), r"numbered \[0, 2\]"),
         (CLEAN.replace("episode", "Reward"), "more than one column is the reward"),
-        (CLEAN.encode("utf-16"), "UTF-16.*Save it as UTF-8"),
         (GERMAN.encode("utf-16-be"), "UTF-16.*Save it as UTF-8"),
         (CLEAN.replace(",", " "), "commas between cells"),
-        (CLEAN + "End of log\n", "line 8: .*or the line if it is not a step"),
-        (CLEAN + CLEAN, "line 8: .*or the line if it is not a step"),
         (CLEAN.split("\n")[0], "no rows below the header"),
         ("", "empty"),
     ],
@@ -150,6 +171,36 @@ def test_a_fault_is_named_by_file_and_line(read, text, message):
 def test_three_decimals_are_read_where_other_numbers_settle_the_mark(read):
     assert_clean(read(GERMAN.replace(";4,5\n", ";4,500\n")))
     assert_clean(read(CLEAN.replace(",4.5\n", ",4.500\n")))
+
+
+@pytest.mark.parametrize(
+    ("cell", "decimal", "value"),
+    [("4.500", ",", 4500), ("4,500", ".", 4500), ("4.500,5", None, 4500.5), ("4 500,5", None, 4500.5)],
+)
+def test_thousands(read, cell, decimal, value):
+    assert read(GERMAN.replace(";4,5\n", f";{cell}\n"), decimal=decimal).rewards.tolist() == [1.5, 2.5, 3.5, value]
+
+
+@pytest.mark.parametrize(("header", "asked"), [("T-", "T+"), ("T", "T+"), ("x", "x'"), ("t", "T"), ("u1", "u-1")])
+def test_a_name_is_not_taken_for_one_with_another_sign(read, header, asked):
+    with pytest.raises(ValueError, match="there is no column"):
+        read(CLEAN.replace("obs_0", header), columns={"obs": [asked, "obs_1"]})
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+def test_accents_in_titles_and_labels(read, encoding):
+    text = CLEAN.replace("\n0,", "\nTür,").replace("\n1,", "\nTör,").replace("obs_0", "Füllstand °C")
+    assert_clean(read(text.encode(encoding), columns={"obs": ["Füllstand °C", "obs_1"]}))
+
+
+def test_labels_stay_text(read):
+    for first, second in (("1_0", "10"), ("No", "0"), ("1.1", "1.10")):
+        assert_clean(read(CLEAN.replace("\n1,", f"\n{second}|,").replace("\n0,", f"\n{first},").replace("|", "")))
+
+
+def test_a_column_of_switches(read):
+    text = "obs_0,obs_1,action,reward\nTrue,1,0,1\nFalse,2,0,2\nTRUE,3,,\n"
+    assert read(text).states.tolist() == [[1, 1], [0, 2], [1, 3]]
 
 
 DEMOS = random_demos(lengths=(3, 5, 4), terminal=(1, 0, 1))
@@ -217,15 +268,12 @@ def test_the_flag_may_be_on_the_last_step_or_the_final_row(read, flags):
         (frame("episode"), r"\(line 4\): the data does not say.*episode_end="),
         (frame("episode", "truncated"), r"\(line 4\): the data does not say"),
         (frame("terminated"), "line 10: the step limit of 5 has passed.*max_episode_steps=5"),
-        (frame("step", "done").drop(5), "line 7: step 3 follows 1. Rows are missing"),
-        (frame("episode", "step", "done").iloc[[0, 1, 1, 2]], "line 4: step 1 follows 1"),
-        (frame("episode", "next_obs", "done").drop(5), "line 6: next_obs is not the obs of the next row"),
         (frame("episode").assign(done=1), "line 2: this row ends its episode"),
-        (frame("episode").assign(done=2), "line 2: done is 2.0, but must be 0 or 1"),
+        (frame("episode").assign(done=2), "line 2: done must be 0 or 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_gaps_and_unsettled_ends(read, table, message):
+def test_unsettled_ends(read, table, message):
     with pytest.raises(ValueError, match=message):
         read(table.to_csv(), ENV)
 
@@ -233,7 +281,7 @@ def test_gaps_and_unsettled_ends(read, table, message):
 @pytest.mark.parametrize(
     ("title", "value", "role", "cause"),
     [
-        ("timestep", 0.05, "step", "timestep does not rise"),
+        ("timestep", 0.05, "step", "different rows at one time"),
         ("step", "heat", "step", "not a number"),
         ("step", None, "step", "step is empty"),
         ("timeout", 30, "truncated", "must be 0 or 1"),
@@ -241,15 +289,36 @@ def test_gaps_and_unsettled_ends(read, table, message):
 )
 def test_a_column_that_only_has_a_roles_name(read, title, value, role, cause):
     text = frame("next_obs", "done").assign(**{title: value}).to_csv()
-    with pytest.raises(ValueError, match=f'{cause}.*columns={{"{role}": None}}'):
+    with pytest.raises(ValueError, match=f'(?s){cause}.*columns={{"{role}": None}}'):
         read(text, ENV)
     assert_same(read(text, ENV, columns={role: None}), DEMOS)
+
+
+@pytest.mark.parametrize("names", ["step done", "episode step done", "episode next_obs terminated"])
+def test_a_missing_row_cuts_its_episode_and_keeps_the_ends(read, names):
+    demos = read(frame(*names.split()).drop(9).to_csv(), ENV)
+    assert demos.rewards[demos.terminated].tolist() == DEMOS.rewards[DEMOS.terminated].tolist()
+    assert demos.episode_lengths.tolist() == ([3, 5, 1, 2] if "next_obs" in names else [3, 4, 2])
+    assert [(cut.reason, cut.line) for cut in demos.report.cuts] == [("gap", 11)]
+
+
+@pytest.mark.parametrize("names", ["next_obs step terminated", "next_obs episode step done"])
+def test_episodes_newest_first(read, names):
+    assert_same(read(frame(*names.split())[::-1].to_csv(), ENV), DEMOS)
+
+
+def test_done_alone_does_not_settle_a_first_episode_that_may_have_begun_earlier(read):
+    late = frame("next_obs", "done")[5:8]
+    table = pd.concat([late, frame("next_obs", "done")[3:8]])
+    with pytest.raises(ValueError, match=r"episode 0.*does not say.*episode_end="):
+        read(table.to_csv(), ENV)
 
 
 def stepped(*episodes, flag="done"):
     """A log with these values of `step`, whose episodes are all flagged."""
     ends = [step == episode[-1] for episode in episodes for step in episode]
-    return pd.DataFrame({"step": np.concatenate(episodes), flag: ends}).assign(obs_0=0, obs_1=0, action=0, reward=0)
+    table = pd.DataFrame({"step": np.concatenate(episodes), flag: ends, "obs_0": np.arange(len(ends))})
+    return table.assign(obs_1=0, action=0, reward=0)
 
 
 @pytest.mark.parametrize(
@@ -260,9 +329,8 @@ def stepped(*episodes, flag="done"):
         ([[0.2, 0.3, 0.4], [0, 0.1, 0.2]], [0, 1]),
         ([[2, 3], [0, 1, 2, 3, 4]], [1, 0]),
         ([[0, 1, 2], [2, 3, 4], [0, 1]], [1, 0, 1]),
-        ([[2, 3]], [1]),
         ([[0, 1, 2], [3, 4, 5, 6, 7], [9, 10]], [1, 0, 1]),
-        ([[0, 0.1, 0.2], [7, 7.1, 7.2]], [1, 1]),
+        ([[0, 0.1, 0.2], [7, 7.1]], [1, 1]),
     ],
     ids=str,
 )
@@ -297,16 +365,14 @@ def test_an_unbroken_run_with_a_clock(read):
     table = frame().assign(seconds=np.arange(12) * 0.1 + np.tile([0, 0.01], 6))
     options = {"columns": {"step": "seconds"}, "episode_end": "truncated"}
     assert read(table.to_csv(), ENV, **options).episode_lengths.tolist() == [11]
-    with pytest.raises(ValueError, match=r"line 8: step 0\.71 follows 0\.51"):
-        read(table.drop(6).to_csv(), ENV, **options)
+    assert read(table.drop(6).to_csv(), ENV, **options).episode_lengths.tolist() == [5, 4]
 
 
 def test_bad_parquet_is_named(read):
     table = frame("done")
     with pytest.raises(ValueError, match=r"log\.parquet is cut short"):
         read(table.to_parquet()[:-20], Noise(VECTOR), name="log.parquet")
-    with pytest.raises(ValueError, match=r"log\.parquet: reward: this column must hold numbers"):
+    with pytest.raises(ValueError, match=r"(?s)log\.parquet: only 0 of 12 steps.*row 0 \(reward\)"):
         read(table.assign(reward="high").to_parquet(), ENV, name="log.parquet")
     table.loc[6, "obs_1"] = np.nan
-    with pytest.raises(ValueError, match=r"log\.parquet: row 6: obs_1 is empty"):
-        read(table.to_parquet(), ENV, name="log.parquet")
+    assert "log.parquet: row 6 (obs_1)" in str(read(table.to_parquet(), ENV, name="log.parquet").report)

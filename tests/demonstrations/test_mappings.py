@@ -6,6 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 
 from sb3_naf.demonstrations import arrays, load_demonstrations
 from tests.demonstrations.helpers import IMAGE, VECTOR, Noise, as_mapping, assert_same, random_demos
@@ -126,3 +127,61 @@ def test_only_long_loads_show_progress(capsys, monkeypatch):
     monkeypatch.setattr(arrays, "PROGRESS_DELAY_SECONDS", 0)
     load_demonstrations(as_mapping(random_demos()), Noise())
     assert "Loading demonstrations" in capsys.readouterr().err
+
+
+def with_old_done(lengths):
+    """Arrays whose `terminals` are set at the end of every episode, with no `timeouts`."""
+    mapping = as_mapping(random_demos(lengths=lengths, terminal=[True] * len(lengths)))
+    del mapping["timeouts"]
+    return mapping
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        (TimeLimit(Noise(), 5), {}),
+        (Noise(), {"max_episode_steps": 5}),
+        (Noise(), {"episode_end": "truncated"}),
+        (TimeLimit(Noise(), 9), {"episode_end": "truncated"}),
+    ],
+)
+@pytest.mark.parametrize("timeouts", [None, [], [4, 12]])
+def test_terminals_at_the_step_limit_are_time_limits(env, options, timeouts):
+    mapping = with_old_done([5, 3, 5])
+    if timeouts is not None:
+        mapping["timeouts"] = np.isin(np.arange(13), timeouts)
+    demos = load_demonstrations(mapping, env, **options)
+    assert (np.flatnonzero(demos.terminated).tolist(), np.flatnonzero(demos.truncated).tolist()) == ([7], [4, 12])
+
+
+def test_terminals_that_may_be_time_limits_are_not_guessed():
+    with pytest.raises(ValueError, match=r"several episodes stop at 5.*episode_end="):
+        load_demonstrations(with_old_done([5, 3, 5]), Noise())
+    order = np.random.default_rng(0).permutation(20)
+    shuffled = {key: values[order] for key, values in with_old_done([5] * 4).items()}
+    with pytest.raises(ValueError, match="episode_end="):
+        load_demonstrations(shuffled, TimeLimit(Noise(), 5))
+    assert not load_demonstrations(shuffled, Noise(), episode_end="truncated").terminated.any()
+
+
+def test_arrays_without_flags_are_cut_at_the_step_limit():
+    mapping = {"observations": np.arange(15), "actions": np.zeros(15), "rewards": np.zeros(15)}
+    env = Noise(spaces.Discrete(15))
+    for source in (mapping, mapping | {"terminals": np.zeros(15), "timeouts": np.zeros(15)}):
+        for demos in (
+            load_demonstrations(source, TimeLimit(env, 5)),
+            load_demonstrations(source, env, max_episode_steps=5),
+        ):
+            assert demos.states.tolist() == list(range(15))
+            assert (demos.episode_lengths.tolist(), demos.terminated.sum()) == ([4, 4, 4], 0)
+        with pytest.raises(ValueError, match="max_episode_steps="):
+            load_demonstrations(source, env)
+
+
+def test_the_first_stable_baselines_expert_file(tmp_path):
+    starts = np.isin(np.arange(11), [0, 3, 8])
+    fields = {"obs": np.arange(11)[:, None], "actions": np.zeros((11, 1)), "rewards": np.arange(11.0)}
+    np.savez(tmp_path / "expert.npz", **fields, episode_starts=starts, episode_returns=np.zeros(3))
+    demos = load_demonstrations(tmp_path / "expert.npz", TimeLimit(Noise(spaces.Discrete(11)), 5))
+    assert demos.observations.tolist() == demos.rewards.tolist() == [0, 1, 2, 3, 4, 5, 6, 8, 9, 10]
+    assert demos.rewards[demos.terminated].tolist() == [2, 10]

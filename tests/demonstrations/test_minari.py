@@ -87,3 +87,53 @@ def test_a_cut_file_is_named(root, name, file, env):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(ValueError, match=f"{name.split('/')[1]}.* is cut short"):
         load_demonstrations(name, env)
+
+
+def stacked(values):
+    if isinstance(values[0], dict):
+        return {key: stacked([value[key] for value in values]) for key in values[0]}
+    return values if isinstance(values[0], str) else np.array(values)
+
+
+def create(space, n_steps=3, **options):
+    """A dataset of one episode of random values, and those."""
+    space.seed(0)
+    values = [space.sample() for _ in range(n_steps + 1)]
+    buffer = minari.data_collector.EpisodeBuffer(
+        observations=stacked(values),
+        actions=np.zeros((n_steps, 1), np.float32),
+        rewards=np.zeros(n_steps),
+        terminations=np.zeros(n_steps, bool),
+        truncations=np.arange(n_steps) == n_steps - 1,
+    )
+    minari.create_dataset_from_buffers("made-v0", [buffer], observation_space=space, action_space=TORQUE, **options)
+    return values
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_text_is_passed_over_and_nested_observations_are_flattened(data_format):
+    inner = spaces.Dict(gear=spaces.Discrete(3), joints=VECTOR)
+    values = create(spaces.Dict(arm=inner, goal=VECTOR, mission=spaces.Text(8)), data_format=data_format)
+    assert load_demonstrations("made-v0", Noise(spaces.Dict(goal=VECTOR))).states["goal"].tolist() == [
+        value["goal"].tolist() for value in values
+    ]
+    kept = spaces.Dict(arm=inner, goal=VECTOR)
+    with pytest.raises(ValueError, match="FlattenObservation"):
+        load_demonstrations("made-v0", Noise(kept))
+    demos = load_demonstrations("made-v0", gym.wrappers.FlattenObservation(Noise(kept)))
+    np.testing.assert_array_equal(demos.states, [spaces.flatten(kept, value) for value in values])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.skipif(not hasattr(minari.dataset.minari_storage.MinariStorage, "jpeg_encoding"), reason="writes no JPEG")
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_images_written_before_minari_used_jpeg(root, data_format):
+    space = spaces.Box(0, 255, (32, 32, 3), np.uint8)
+    values = create(space, data_format=data_format, jpeg_encoding=False)
+    file = root / "made-v0/data/metadata.json"
+    metadata = json.loads(file.read_text()) | {"minari_version": "0.5.2"}
+    del metadata["jpeg_encoding"]
+    file.write_text(json.dumps(metadata))
+    for source in ("made-v0", minari.load_dataset("made-v0")):
+        np.testing.assert_array_equal(load_demonstrations(source, Noise(space)).states, values)

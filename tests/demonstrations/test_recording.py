@@ -1,10 +1,12 @@
+import signal
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_naf.demonstrations import RecordingError, record_demonstrations
 from tests.demonstrations.helpers import Faulty, Noise, assert_same
@@ -138,15 +140,48 @@ def test_ctrl_c_during_a_reset_keeps_the_episode_before_it():
         assert len(record_demonstrations(lambda observation: 0, Faulty("reset", 5, KeyboardInterrupt), 9)) == 5
 
 
-def test_ctrl_c_keeps_the_finished_episodes():
+@pytest.mark.parametrize("stop", [lambda: signal.default_int_handler(2, None), lambda: signal.raise_signal(15)])
+def test_ctrl_c_and_sigterm_keep_every_step(stop):
     env = Noise()
 
     def policy(observation):
         if len(env.taken) == 12:
-            raise KeyboardInterrupt
+            stop()
         return 0
 
-    with pytest.warns(UserWarning, match="keeping 2 of 9"):
-        assert record_demonstrations(policy, env, 9).episode_lengths.tolist() == [5, 5]
+    with pytest.warns(UserWarning, match="keeping 2 of 9 episodes, and 1 unfinished"):
+        demos = record_demonstrations(policy, env, 9)
+    assert (demos.episode_lengths.tolist(), demos.truncated.tolist()) == ([5, 5, 2], [False] * 11 + [True])
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     with pytest.raises(KeyboardInterrupt):
         record_demonstrations(policy, env, 9)
+
+
+def one_array():
+    class OneArray(gym.Env):
+        observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(1)
+        state = np.zeros(1, np.float32)
+
+        def reset(self, *, seed=None, options=None):
+            self.state[:] = 0
+            return self.state, {}
+
+        def step(self, action):
+            self.state += 1
+            return self.state, 0.0, False, bool(self.state[0] == 2), {}
+
+    return OneArray()
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: VecNormalize(DummyVecEnv([lambda: env]))])
+def test_an_environment_that_returns_one_array(wrap):
+    assert record_demonstrations(lambda observation: 0, wrap(one_array()), 2).states.ravel().tolist() == [0, 1, 2] * 2
+
+
+def test_a_final_observation_that_another_process_overwrote_is_refused():
+    env = SubprocVecEnv([one_array], start_method="fork")
+    try:
+        with pytest.raises(RecordingError, match=r"overwrote the final observation.*return a copy"):
+            record_demonstrations(lambda observation: 0, env, 2)
+    finally:
+        env.close()

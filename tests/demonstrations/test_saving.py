@@ -1,3 +1,5 @@
+import errno
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -83,3 +85,17 @@ def test_an_interrupted_save_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         random_demos().save(tmp_path / "set")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("n_written", [0, 1, 2])
+def test_a_full_disk_leaves_nothing_and_says_so(tmp_path, monkeypatch, n_written):
+    files = iter(range(3))
+
+    def fsync(descriptor):
+        if next(files) == n_written:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(saving.os, "fsync", fsync)
+    with pytest.raises(OSError, match=r"could not be saved to .*set: No space left.*Make room") as caught:
+        random_demos().save(tmp_path / "set")
+    assert caught.value.errno == errno.ENOSPC and not list(tmp_path.iterdir())

@@ -1,7 +1,7 @@
 """Reads the folders of Arrow files that imitation's ``serialize.save`` and ``Demonstrations.save`` write."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from sb3_naf.demonstrations import arrays
-from sb3_naf.demonstrations.episodes import End, EndRule, Episodes, damaged, locator
-from sb3_naf.demonstrations.readers.imitation_objects import end_from_info
+from sb3_naf.demonstrations.ends import End, EndRule
+from sb3_naf.demonstrations.episodes import Episodes, damaged, last_steps, locator
+from sb3_naf.demonstrations.readers.imitation_objects import end_from_info, plain_info, true_return
 
 #: The schema metadata in which our own datasets keep the signatures of their spaces
 SPACES_KEY = b"sb3_naf.spaces"
@@ -45,7 +46,7 @@ def read_batches(batches: Callable[[], Iterable[pa.RecordBatch]], name: str, rul
     """
     lengths: list[int] = []
     ends: list[End] = []
-    actions, rewards, signatures = [], [], None
+    actions, rewards, returns, signatures = [], [], [], None
     for batch in filter(len, batches()):
         if missing := {"obs", "acts", "terminal"} - set(batch.schema.names):
             raise ValueError(f"{name}: this is not a dataset of trajectories; it lacks the columns {sorted(missing)}.")
@@ -65,7 +66,9 @@ def read_batches(batches: Callable[[], Iterable[pa.RecordBatch]], name: str, rul
         if "rews" in batch.schema.names:
             rewards.append(_values(batch["rews"], "reward", name, lengths, first).copy())
         with damaged(name, json.JSONDecodeError):
-            ends.extend(_ends(batch))
+            for info in _last_infos(batch):
+                ends.append(End.TRUNCATED if info is None else end_from_info(info))
+                returns.append(true_return(info or {}))
         if SPACES_KEY in (batch.schema.metadata or {}):
             signatures = tuple(json.loads(batch.schema.metadata[SPACES_KEY]))
     if not lengths:
@@ -80,10 +83,17 @@ def read_batches(batches: Callable[[], Iterable[pa.RecordBatch]], name: str, rul
             )
             first += len(batch)
 
-    terminated = rule.terminated(np.array(ends), np.array(lengths), name)
-    all_rewards = np.concatenate(rewards) if rewards else None
+    steps = np.array(lengths)
     return Episodes(
-        name, np.array(lengths), terminated, states(), np.concatenate(actions), all_rewards, None, signatures
+        name,
+        steps,
+        rule.terminated(np.array(ends), steps, last_steps(name, steps)),
+        states(),
+        np.concatenate(actions),
+        np.concatenate(rewards) if rewards else None,
+        signatures=signatures,
+        may_be_normalized=signatures is None,
+        true_returns=np.array(returns),
     )
 
 
@@ -98,11 +108,12 @@ def _lengths(column: pa.Array) -> np.ndarray:
     return column.value_lengths().fill_null(0).to_numpy().astype(np.int64)
 
 
-def _ends(batch: pa.RecordBatch) -> Iterator[End]:
+def _last_infos(batch: pa.RecordBatch) -> Iterator[Mapping[str, Any] | None]:
+    """Each episode's last info, or None if the episode is unfinished."""
     infos = batch["infos"] if "infos" in batch.schema.names else [None] * len(batch)
     for terminal, episode in zip(batch["terminal"].to_pylist(), infos, strict=True):
         last = episode[len(episode) - 1].as_py() if terminal and episode is not None and episode.values else None
-        yield end_from_info(last) if terminal else End.TRUNCATED
+        yield plain_info(last) if terminal else None
 
 
 def _values(column: pa.Array, what: str, name: str, sizes: list[int], first_episode: int) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""Reads ``.npz`` files, in imitation's older layout or with D4RL's names, without ever unpickling."""
+"""Reads ``.npz`` files, in imitation's older layout or as a mapping of arrays, without ever unpickling."""
 
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -11,9 +11,10 @@ from typing import IO
 import numpy as np
 
 from sb3_naf.demonstrations import arrays
-from sb3_naf.demonstrations.episodes import End, EndRule, Episodes, damaged
+from sb3_naf.demonstrations.ends import End, EndRule
+from sb3_naf.demonstrations.episodes import Episodes, damaged, last_steps
 from sb3_naf.demonstrations.readers import d4rl
-from sb3_naf.demonstrations.readers.steps import as_flags
+from sb3_naf.demonstrations.steps import as_flags
 
 
 def read_npz(path: Path, rule: EndRule) -> Episodes:
@@ -21,8 +22,9 @@ def read_npz(path: Path, rule: EndRule) -> Episodes:
     name = str(path)
     with _open(path) as archive:
         keys = [member.removesuffix(".npy") for member in archive.namelist()]
-        if "obs" not in keys:
-            return d4rl.read_mapping(dict.fromkeys(keys) | _load(archive, d4rl.KEYS), name, rule)
+        if "obs" not in keys or "episode_starts" in keys:
+            known = _load(archive, {*d4rl.KEYS, *d4rl.EXPERT_KEYS})
+            return d4rl.read_mapping(dict.fromkeys(keys) | known, name, rule)
         if missing := {"acts", "indices", "terminal"} - set(keys):
             raise ValueError(f"{name}: it lacks imitation's {sorted(missing)}. Other data needs the keys {d4rl.KEYS}.")
         data = _load(archive, ("acts", "rews", "indices", "terminal"))
@@ -36,8 +38,10 @@ def read_npz(path: Path, rule: EndRule) -> Episodes:
             f"observations and {len(data['terminal'])} terminal flags. Each episode has one observation more."
         )
     terminal = as_flags(data["terminal"], "terminal", lambda episode: f"{name}: episode {episode}")
-    terminated = rule.terminated(np.where(terminal, End.DONE, End.TRUNCATED), lengths, name)
-    return Episodes(name, lengths, terminated, _stream(path, "obs"), data["acts"], data.get("rews"))
+    terminated = rule.terminated(np.where(terminal, End.DONE, End.TRUNCATED), lengths, last_steps(name, lengths))
+    return Episodes(
+        name, lengths, terminated, _stream(path, "obs"), data["acts"], data.get("rews"), may_be_normalized=True
+    )
 
 
 @contextmanager
@@ -58,7 +62,7 @@ def _header(file: IO[bytes], archive: zipfile.ZipFile, key: str) -> tuple[tuple[
     return shape or (1,), fortran_order, dtype
 
 
-def _load(archive: zipfile.ZipFile, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
+def _load(archive: zipfile.ZipFile, keys: Iterable[str]) -> dict[str, np.ndarray]:
     result = {}
     for key in (key for key in keys if f"{key}.npy" in archive.namelist()):
         with archive.open(f"{key}.npy") as file:

@@ -1,0 +1,44 @@
+"""Finds the numbers that loggers write in place of a failed reading."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_REPEATED_DIGITS = [digit * (10**n // 9) for digit in (7, 8, 9) for n in range(4, 11)]
+_FRACTIONS = [10**n - part for n in range(3, 6) for part in (0.75, 0.1, 0.01)]
+_INTEGER_LIMITS = [2**n - less for n in (15, 16, 31, 32) for less in (0, 1)]
+#: With either sign. 999 may well be a reward, and is a code only in other columns.
+CODES = np.array([*_REPEATED_DIGITS, *_FRACTIONS, *_INTEGER_LIMITS])
+#: No reading is this large: it is the greatest float, or an instrument's overflow.
+HUGE = 1e30
+#: A reading of at least ``WILD_SIZE`` is wild if it is ``WILD_FACTOR`` times the size of nearly all the others.
+WILD_SIZE, WILD_FACTOR = 1e4, 1e3
+
+
+def sentinels(values: np.ndarray, stated: Sequence[float] | None, is_reward: bool = False) -> np.ndarray:
+    """
+    Whether each of a column's values stands for a failed reading: a usual code that lies far from the other values.
+
+    :param values: One column
+    :param stated: The user's own codes, which replace the rule
+    :param is_reward: Rewards may be rare and large, so they are never wild
+    """
+    with np.errstate(over="ignore"):
+        if stated is not None:
+            return np.isin(values, np.array(stated, dtype=values.dtype))
+        size = np.abs(values)
+        found = (size >= 999) & (size < np.inf)
+        if not found.any():
+            return found
+        codes = np.append(CODES, [] if is_reward else [999]).astype(values.dtype)
+        coded, huge = found & np.isin(size, codes), found & (size >= HUGE)
+    powers = found & np.isin(size, (10.0 ** np.arange(6, 30)).astype(values.dtype))
+    others = values[np.isfinite(values) & ~coded & ~huge & ~powers]
+    if not len(others):
+        return huge
+    scale, wild = np.quantile(np.abs(others), 0.99, method="lower"), np.zeros_like(found)
+    if scale > 0 and not is_reward:
+        wild = found & (size >= max(WILD_SIZE, WILD_FACTOR * float(scale)))
+    low, high = np.quantile(others, [0.01, 0.99], method="nearest").astype(float)
+    margin = 3 * (high - low)
+    return huge | wild | (coded & ((values > high + margin) | (values < low - margin) | ((values < 0) & (low >= 0))))
