@@ -16,6 +16,7 @@ from sb3_naf.demonstrations import arrays
 from sb3_naf.demonstrations.episodes import Episodes
 from sb3_naf.demonstrations.readers.imitation_folder import SPACES_KEY
 from sb3_naf.demonstrations.readers.imitation_objects import TIME_LIMIT_KEY
+from sb3_naf.storage.files import sync_folder
 
 #: Loading maps one file at a time, so this is about what it needs beyond the result.
 FILE_BYTES = 2**26
@@ -58,9 +59,11 @@ def save(episodes: Episodes, path: str | os.PathLike) -> None:
         for name, content in (("state.json", state), ("dataset_info.json", {})):
             with _durable(draft / name) as file:
                 file.write(json.dumps(content, indent=2).encode() + b"\n")
+        sync_folder(draft)
         if folder.exists():
             folder.rmdir()  # like the rename, this fails if the folder has been filled in the meantime
         draft.rename(folder)
+        sync_folder(folder.parent)
     except OSError as error:
         problem = f"The demonstrations could not be saved to {path}: {error.strerror or error}. Nothing was written."
         raise OSError(error.errno, f"{problem} Make room, or choose another place, and save again.") from error

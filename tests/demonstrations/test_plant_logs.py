@@ -186,6 +186,21 @@ def test_a_bad_time_and_a_sensor_that_is_down_for_long(read):
         read(with_cell("level", range(10, 120), "AUTO"))
 
 
+def test_a_bad_first_row_is_not_taken_for_units(read):
+    demos = read(with_cell("level", 0, "Bad").pipe(tagged))
+    assert (steps(demos), cuts(demos)) == (without(0), [("bad cell", 1, 2)])
+
+
+def test_typographic_minus_signs_are_not_taken_for_another_encoding(read):
+    assert steps(read(plant().assign(reward=[f"\N{MINUS SIGN}{row / 4}" for row in range(120)]))) == ALL
+
+
+def test_a_stated_step_limit_counts_missing_rows_but_not_pauses(read):
+    assert steps(read(plant().drop([10, 11]), max_episode_steps=40)) == without(9, 10, 11, 39, 79)
+    paused = plant().assign(time=np.arange(120) + np.arange(120) // 40 * 7)
+    assert steps(read(paused, max_episode_steps=40)) == without(39, 79)
+
+
 def test_true_rare_values_stay(read):
     for column, value in (("reward", 100), ("reward", -1000), ("reward", 999), ("reward", 1e6), ("setpoint", 500)):
         assert len(read(with_cell(column, 30, value))) == 119
@@ -226,6 +241,11 @@ def test_one_row_a_tag(read, period):
     renamed = tagged(table).rename(columns={"tag": "point", "value": "x"})
     assert steps(read(renamed, {"tag": "point", "value": "x"}, period=period)) == ALL
     assert steps(read(table, period="5s")) == ALL
+
+
+def test_a_column_that_is_filled_in_only_while_the_plant_is_down(read):
+    table = plant().assign(down=["x" if 10 <= row < 20 else "" for row in range(120)])
+    assert steps(read(table, {"exclude": "down"})) == without(*range(9, 20))
 
 
 def test_a_tick_holds_each_value_and_never_looks_ahead(read):

@@ -59,8 +59,10 @@ class Numbers:
         if not pa.types.is_string(cells.type):
             return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         text, mark = cells, self.mark
-        if mark == "," and not _holds(cells, "."):
-            text, mark = pc.replace_substring(cells, ",", "."), "."
+        if mark == "," and _holds(cells, ",") and not _holds(cells, "."):
+            valid, offsets, letters = cells.buffers()
+            buffers = [valid, offsets, pa.py_buffer(letters.to_pybytes().replace(b",", b"."))]
+            text, mark = pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset), "."
         if mark != ".":
             return by_text(cells, self._number)
         with suppress(pa.ArrowInvalid):

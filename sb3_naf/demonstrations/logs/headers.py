@@ -63,10 +63,8 @@ def first_numbers(table: Table, positions: Sequence[int] = ()) -> tuple[list[str
 
 def completed_header(table: Table, titles: list[str], start: int, layout: Layout, named: Mapping[str, Any]) -> Header:
     """The header with its row of units, if it has one, and with a step column that only its cells reveal."""
-    measured = [column for key, column in layout.items() if key.role not in ("episode", "tag")]
-    for row in table.top[start : start + 1] if table.is_text and start and measured else ():
-        texts = [row[column] for column in measured if column < len(row)]
-        start += not any(re.match(r"[-+(\N{MINUS SIGN}]?[.,]?\d[\d.,:/eE+\-T )]*$", text) for text in texts)  # units
+    for row in table.top[start : start + 1] if table.is_text and start else ():
+        start += not any(re.match(r"[-+(\N{MINUS SIGN}]?[.,]?\d[\d.,:/eE+\-TZ )]*$", text) for text in row)  # units
     sample = table.top[start:]
     if "step" not in named and STEP not in layout:
         found = columns.time_columns(titles, sample, set(layout.values()))

@@ -38,6 +38,7 @@ _REMEDIES = {
     "columns={'episode': ...}. If the times lack their seconds, export them again.",
     "gap": "If its columns are sampled unevenly or only on change, give period=, as in period='1s'.",
     "empty cell": "If its columns are sampled at different rates, give period=, as in period='1s'.",
+    "excluded row": "If the column holds words, say which mark a row, as in columns={'exclude': {'mode': 'MAN'}}.",
     "code for a failed reading": "If these are true values, give bad_values=[].",
 }
 
@@ -146,7 +147,8 @@ class _Log:
 
     def _exclude(self) -> int:
         for key, values in self.rows.of("exclude").items():
-            self.rows.spoil(values != 0, "excluded row", self.rows.titles[key])
+            unmarked = values == 0 if (values == 0).any() else np.isnan(values)  # it may be filled in only where set
+            self.rows.spoil(~unmarked, "excluded row", self.rows.titles[key])
         return sum(cut.count for cut in self.places.report.cuts if cut.reason == "excluded row")
 
     def _bad_cells(self, options: LogOptions, role: str, spared: Any) -> np.ndarray:
@@ -208,22 +210,23 @@ class _Log:
                 self.rows.records[:-1][twice[:-1] & (np.diff(self.rows.groups) == 0)],
                 "this row ends its episode, and so does the next of the same name. Set a flag on the last step only.",
             )
-        if not self.labelled and rule.limit is not None:
-            self._cut_at_limit(rule, rule.limit)
         # The flags of a final observation belong to the step before it
         flags = {role: flag | (self.closed & _shifted(flag)) for role, flag in self.flags.items()}
-        return flagged_ends(flags, jumped, rule)
+        ends, settled = flagged_ends(flags, jumped, rule)
+        if not self.labelled and rule.limit is not None:
+            self._cut_at_limit(ends, rule, rule.limit)
+        return ends, settled
 
-    def _cut_at_limit(self, rule: EndRule, limit: int) -> None:
+    def _cut_at_limit(self, ends: np.ndarray, rule: EndRule, limit: int) -> None:
         """Without an episode column, a run longer than the limit may hide resets."""
         counts = np.arange(len(self.rows))
-        if self.rows.clock is not None and self.gap.any():
+        if self.rows.clock is not None and ((np.flatnonzero(self.gap) + 1) % limit).any():  # not just pauses to reset
             missing = np.round(np.nan_to_num(np.diff(self.rows.clock) / self.usual)).astype(np.int64) - 1
             counts[1:] += np.cumsum(np.maximum(missing, 0) * self.gap[:-1])
         over = at_limit(np.roll(self.last, 1), counts, limit)
         over = over[~self.closed[over]]
         if rule.limit_is_stated:
-            self.last[over], self.steps.linked[over] = True, False
+            self.last[over], self.steps.linked[over], ends[over] = True, False, End.TRUNCATED
         elif rule.fallback is None and self.steps.next_observations is None and "truncated" not in self.flags:
             self.places.refuse(
                 self.rows.records[over + 1],

@@ -9,6 +9,7 @@ from sb3_naf.demonstrations.logs.columns import FLAG_ROLES, TAG, VALUE, Field
 from sb3_naf.demonstrations.logs.options import LogOptions
 from sb3_naf.demonstrations.logs.order import merge_repeats
 from sb3_naf.demonstrations.logs.rows import Rows
+from sb3_naf.demonstrations.logs.sentinels import sentinels
 from sb3_naf.demonstrations.logs.times import is_off, usual_rise
 
 #: A silence of this many of the usual intervals is an outage, not a value that stayed as it was.
@@ -55,7 +56,10 @@ def resampled(rows: Rows, codes: dict[Field, int], options: LogOptions) -> Rows:
         unseen = (held < 0) | (readings.groups[held] != result.groups)
         stale = ticks >= _expiry(readings, closing[arrivals], period, polled)[held]
         result.spoil(unseen | stale, "tick without a recent reading", rows.titles[key])
-        result.values[key] = readings.values[VALUE][held]
+        result.values[key] = values = readings.values[VALUE][held]
+        if values.ndim == 1:  # so that the report gives the line of a bad reading, not of the tick's last one
+            bad = np.isinf(values) | sentinels(values, options.bad_values)
+            result.records[bad] = readings.records[held[bad]]
     return result
 
 
@@ -111,6 +115,8 @@ def _ticks(
             f"limit is {MAX_TICKS_PER_MOMENT} for each. Give a longer period=; the clock usually rises by "
             f"{usual_rise(moving):.6g}."
         )
+    if counts.max() < 2:
+        raise ValueError(f"{name}: it spans less than one period. A clock in plain numbers is taken for seconds.")
     arrays.check_memory(int(counts.sum()) * (64 + 24 * width), name)
     counts = counts.astype(np.int64)
     shifts = np.cumsum(counts) - counts - seen_at[first]

@@ -29,6 +29,8 @@ Batch = tuple[np.ndarray, list[pa.Array]]
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log")
 SUFFIXES = (*TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in TEXT_SUFFIXES), ".xlsx", ".parquet", ".pq")
+#: The first that fits is taken. UTF-16 fits only with its byte-order mark.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 #: The header must be among this many rows at the top of a file.
 TOP_ROWS = 200
 #: Text is read in blocks of this many characters, and no line may be longer.
@@ -113,6 +115,7 @@ class TextTable:
                     raise ValueError(f"{self.name}: a line has more than {BLOCK:,} characters. Is it a log?")
                 size += len(block) + len(rest)
                 _check_expansion(self.name, size, self.max_size)
+                arrays.check_memory(size, self.name)  # for the result: a packed file does not tell its size
                 yield (block + rest).replace("\0", "\ufffd")  # a power cut leaves NULs, which make a bad cell
 
     def batches(self, start: int, wanted: list[int]) -> Iterator[Batch]:
@@ -217,7 +220,8 @@ def _open_text(path: Path) -> TextTable:
     arrays.check_memory(3 * path.stat().st_size, str(path))
     with damaged(path, gzip.BadGzipFile, EOFError, zlib.error), opener(path, "rb") as file:
         head = file.read(BLOCK // 4).rstrip(_NOT_ASCII)  # not to end within a character
-    found = charset_normalizer.from_bytes(head, threshold=1e9, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    matches = charset_normalizer.from_bytes(head, threshold=1e9, cp_isolation=ENCODINGS)
+    found = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if found is None or 4 * str(found)[:1000].count("\0") > len(str(found)[:1000]):
         raise ValueError(f"{path}: it is not text in UTF-8, Windows-1252 or marked UTF-16. Save it as UTF-8.")
     # Escaped bytes keep labels apart that a replacement character would merge
