@@ -1,7 +1,9 @@
 """Actions in the environment's units, in the replay buffer's, and in a head's."""
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 
 def factor_sizes(space: spaces.Space) -> list[int]:
@@ -25,3 +27,8 @@ def to_buffer(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
         low, high = space.low.astype(np.float64), space.high.astype(np.float64)
         actions = np.clip(2 * (actions - low) / (high - low) - 1, -1, 1).astype(np.float32)
     return actions.reshape(len(actions), -1)
+
+
+def constant(values: ArrayLike, like: th.Tensor) -> th.Tensor:
+    """A tensor of the kind of ``like``. It goes through a list, since ONNX's exporter cannot take an array in."""
+    return th.tensor(np.asarray(values).tolist(), dtype=like.dtype, device=like.device)

@@ -1,8 +1,11 @@
 """The only layer over SB3. It adapts SB3's interface to the parts that act, replay and learn."""
 
+import os
 from abc import abstractmethod
 from collections import deque
-from copy import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from copy import copy, deepcopy
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -24,15 +27,20 @@ from stable_baselines3.her import HerReplayBuffer
 from sb3_naf import arguments
 from sb3_naf.acting import stepping
 from sb3_naf.acting.explorer import Explorer, LastingNoise
+from sb3_naf.acting.glitches import Screen, Seen
 from sb3_naf.acting.interrupts import InterruptGuard
+from sb3_naf.acting.pilot import Episodes, Pilot
 from sb3_naf.acting.stand_in import stand_in
-from sb3_naf.checks import is_finite
 from sb3_naf.demonstrations import Demonstrations, load_demonstrations
+from sb3_naf.export import export
+from sb3_naf.history import History
+from sb3_naf.keeper import Keeper
 from sb3_naf.learning.assessment import Assessment, assess
 from sb3_naf.learning.learner import Learner
 from sb3_naf.learning.objective import Objective
 from sb3_naf.learning.offline import OfflinePhase, PretrainingView
 from sb3_naf.learning.progress import Progress
+from sb3_naf.limits import ApprovedFunction, Limits
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.buffer import DemoReplayBuffer, close_episodes
 from sb3_naf.replay.choice import check_fit, choose_buffer
@@ -49,7 +57,14 @@ Self = TypeVar("Self", bound="QAlgorithm")
 #: The steps of a ``learn`` that names none.
 DEFAULT_BUDGET = 10_000
 # The parts whose state a model's file holds, each under the name of its attribute.
-_STATEFUL = {"progress": Progress, "offline": OfflinePhase, "normalization": Normalization, "noise": LastingNoise}
+_STATEFUL = {
+    "progress": Progress,
+    "offline": OfflinePhase,
+    "normalization": Normalization,
+    "noise": LastingNoise,
+    "seen": Seen,
+    "episodes": Episodes,
+}
 # SB3's attributes that the parts are built from, besides the settings.
 _WIRED = {"policy", "replay_buffer", "action_noise", "_vec_normalize_env"}
 # The constructor's arguments that are no settings, which load() takes too.
@@ -57,6 +72,7 @@ _PLAIN_ARGUMENTS = {
     "action_noise", "replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage", "stats_window_size",
     "tensorboard_log", "policy_kwargs", "verbose", "seed",
 }  # fmt: skip
+_HISTORY_IS_FIXED = "This model's networks are built for history={}. Build a new model for another."
 
 
 class QAlgorithm(OffPolicyAlgorithm):
@@ -95,6 +111,11 @@ class QAlgorithm(OffPolicyAlgorithm):
     offline: OfflinePhase
     normalization: Normalization
     noise: LastingNoise
+    seen: Seen
+    episodes: Episodes
+    pilot: Pilot
+    limits: Limits
+    history: int
 
     def __init__(
         self,
@@ -158,6 +179,9 @@ class QAlgorithm(OffPolicyAlgorithm):
         self.chosen_settings: list[str] = []
         #: Whether batches must hold demonstrations: False if they were dropped, and None if nobody has said.
         self.uses_demonstrations: bool | None = None
+        #: For the id of each journal, how many of its steps the model has seen.
+        self.journals: dict[str, int] = {}
+        self._keeper: Keeper | None = None
         self._unread_demonstrations: Any = None
         self._guard = InterruptGuard()
         self._stepper: stepping.Stepper | None = None
@@ -206,6 +230,11 @@ class QAlgorithm(OffPolicyAlgorithm):
     def _choices(self) -> dict[str, Any]:
         return {name: vars(self).get(name) for name in self.chosen_settings}
 
+    @property
+    def _is_blank(self) -> bool:
+        """Whether the networks and the buffer could be built anew, with nothing lost."""
+        return "learner" in vars(self) and not self.policy.is_trained and not self.progress.n_steps
+
     def _resolve(self, changes: dict[str, Any]) -> tuple[Settings, list[str]]:
         """The settings as they would be after some changes, and the names of those that would be chosen."""
         policy, kind = vars(self).get("policy"), self.replay_buffer_class
@@ -221,14 +250,19 @@ class QAlgorithm(OffPolicyAlgorithm):
             policy_kwargs=self.policy_kwargs,
             trained_policy=policy if policy is not None and policy.is_trained else None,
         )
-        chosen = self.settings_class.choices(self._choices() | changes)
         kept = [name for name, rule in self.settings_class.rules().items() if rule.kept]
+        chosen = {name: value for name, value in self._choices().items() if name not in kept or not self._is_blank}
+        chosen = self.settings_class.choices(chosen | changes)
         return self.settings_class.resolve(job, **chosen), sorted({*chosen, *kept})
 
     def _configure(self, changes: dict[str, Any] | None = None) -> None:
         """Resolve the settings and build the parts anew. Bad settings raise before anything has changed."""
         settings, chosen = self._resolve(changes or {})
-        replay = Replay(self.replay_buffer, settings, self._vec_normalize_env)
+        if (settings.history, settings.policy_arguments()) != (self.history, self.settings.policy_arguments()):
+            if not self._is_blank:
+                raise ValueError(_HISTORY_IS_FIXED.format(self.history))
+            self._build(settings)
+        replay = Replay(self.replay_buffer, settings, self.policy.history.normalizer(self._vec_normalize_env))
         online, offline = self.make_objective(settings, False), self.make_objective(settings, True)
         by_default = settings.acts_with_average and settings.target_update_interval == 1
         self.policy.act_with_target = self.policy_kwargs.get("act_with_target", by_default)
@@ -237,6 +271,7 @@ class QAlgorithm(OffPolicyAlgorithm):
             learner.take_over(self.learner)
         self._adopt(settings, chosen)
         self.explorer, self.learner = Explorer(self.policy, settings, self.progress, self.noise), learner
+        self.pilot.explorer, self.pilot.learner = self.explorer, learner
 
     def _adopt(self, settings: Settings, chosen: list[str]) -> None:
         """Show the settings as SB3's attributes, which is also how they are saved."""
@@ -265,28 +300,45 @@ class QAlgorithm(OffPolicyAlgorithm):
         if sources:
             self._unread_demonstrations, self.uses_demonstrations = sources[0], True
         gamma = lifted.pop("gamma", None)
+        saved_history = vars(self).get("history")
         self._adopt(*self._resolve(changes | lifted))
+        if saved_history not in (None, self.history):
+            raise ValueError(_HISTORY_IS_FIXED.format(saved_history))
         if gamma not in (None, self.gamma):
             raise ValueError(f"replay_buffer_kwargs has another gamma than the algorithm's {self.gamma}. Remove it.")
 
-        self.set_random_seed(self.seed)
-        self.replay_buffer = self.replay_buffer or self._make_buffer()
-        kwargs = {**self.settings.policy_arguments(), **self.policy_kwargs}
-        policy: Any = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **kwargs)
-        self.policy = policy.to(self.device)
+        screen = Screen(self.observation_space, self.n_envs, self.settings.glitches, self.seen)
+        self.pilot = Pilot(screen, self.episodes)
+        self._build(self.settings)
         self.normalization.restore(self._vec_normalize_env)
         if self.ep_info_buffer is None:
             self.ep_info_buffer, self.ep_success_buffer = (deque(maxlen=self._stats_window_size) for _ in range(2))
         self._configure()
 
-    def _make_buffer(self) -> ReplayBuffer:
+    def _build(self, settings: Settings) -> None:
+        """Make the buffer and the networks. Any demonstrations, and an approved function, stay."""
+        history = History(settings.history, self.observation_space, self.action_space)
+        earlier = vars(self).get("policy")
+        demos = None if earlier is None else self.demonstrations
+        self.set_random_seed(self.seed)
         kind: Any = self.replay_buffer_class
         kwargs = {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
         if issubclass(kind, HerReplayBuffer):
             if self.env is None:
                 raise ValueError("HerReplayBuffer needs an environment. Load the model with env=...")
             kwargs["env"] = self.env
-        return kind(self.buffer_size, self.observation_space, self.action_space, **kwargs, **self.replay_buffer_kwargs)
+        pair = history.view_space, self.action_space
+        buffer = kind(settings.buffer_size, *pair, **kwargs, **self.replay_buffer_kwargs)
+        if demos is not None:
+            buffer.demonstration_store = DemonstrationStore(history.widened(demos))
+        policy: Any = self.policy_class(
+            *pair, self.lr_schedule, **{**settings.policy_arguments(), **self.policy_kwargs}
+        )
+        policy.history = history
+        policy.set_limits(settings.limits)
+        if earlier is not None and isinstance(earlier.approved, ApprovedFunction):
+            policy.set_approval(earlier.approved)
+        vars(self).update(replay_buffer=buffer, policy=policy.to(self.device))
 
     def _check_policy_and_wrappers(self) -> None:
         given: Any = self.policy_class
@@ -338,7 +390,8 @@ class QAlgorithm(OffPolicyAlgorithm):
 
     @property
     def demonstrations(self) -> Demonstrations | None:
-        return self.learner.replay.demonstrations
+        store = store_of(self.replay_buffer)
+        return None if store is None else self.policy.history.narrowed(store.demonstrations)
 
     @property
     def pending_offline_steps(self) -> int:
@@ -357,8 +410,11 @@ class QAlgorithm(OffPolicyAlgorithm):
 
     def attach_demonstrations(self, demonstrations: Any) -> None:
         """Like ``set_demonstrations``, for those that the model has already trained on: no new offline phase."""
-        store = None if demonstrations is None else DemonstrationStore(self._read(demonstrations))
+        demos = None if demonstrations is None else self._read(demonstrations)
+        store = None if demos is None else DemonstrationStore(self.policy.history.widened(demos))
         self._rewire(uses_demonstrations=store is not None, _unread_demonstrations=None)
+        if demos is not None:
+            self.pilot.screen.learn_from(demos)
         self.replay_buffer.demonstration_store = store  # type: ignore[attr-defined]
 
     def _read(self, source: Any) -> Demonstrations:
@@ -378,7 +434,40 @@ class QAlgorithm(OffPolicyAlgorithm):
         if self._n_updates:
             self.normalization.check(wrapper)
         unit = self.normalization.reward_unit(wrapper)
-        return assess(self.policy, self._read(episodes), self.settings, wrapper, unit)
+        views = self.policy.history.widened(self._read(episodes))
+        return assess(self.policy, views, self.settings, self.learner.replay.normalizer, unit)
+
+    # On the machine
+
+    def approve(self, reference: Callable[[Any], Any] | None = None) -> None:
+        """
+        Choose what ``Limits.max_drift`` is measured from.
+
+        :param reference: The old controller, as a function from one observation to one action. By default, a frozen
+            copy of the policy as it is now.
+        """
+        self.policy.approve(reference)
+
+    @property
+    def n_glitches(self) -> int:
+        """How many readings and rewards were NaN, infinite or wild, and so were not learnt from."""
+        return self.seen.n_glitches
+
+    def export(self, path: File) -> None:
+        """
+        Write the greedy policy as one ONNX file, with its scaling, ``VecNormalize``, history and limits.
+
+        Its input is ``observation``, a batch of raw readings, or one for each key of a ``Dict``. Its output is
+        ``action``. With ``history`` or ``max_change`` it also takes ``state`` and gives ``next_state``: rows of zeros
+        start an episode.
+        """
+        if self.overrides_predict:
+            names = f"{type(self).__name__} or {type(self.policy).__name__}"
+            raise ValueError(f"The overridden predict of {names} cannot be exported. Load the file into a stock class.")
+        self.normalization.remember(self._vec_normalize_env)
+        if self.normalization.wrapped and self.normalization.statistics is None:
+            raise ValueError("This file lacks the statistics of its VecNormalize. Load it with that wrapper to export.")
+        export(self.policy, self.normalization.statistics, path)
 
     # Training
 
@@ -390,6 +479,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        journal: str | os.PathLike | None = None,
     ) -> Self:
         """
         Run the pending offline updates, then learn in the environment.
@@ -400,6 +490,8 @@ class QAlgorithm(OffPolicyAlgorithm):
         :param tb_log_name: The name of the TensorBoard run; the algorithm's by default
         :param reset_num_timesteps: Count steps from 0, and reset the environment
         :param progress_bar: Show a progress bar for each phase
+        :param journal: A folder that keeps every step and a checkpoint. If it holds steps that this model has not
+            seen, the model carries on from them, and they count towards ``total_timesteps``.
         :return: The model
         """
         arguments.between(0)("total_timesteps", total_timesteps)
@@ -409,15 +501,18 @@ class QAlgorithm(OffPolicyAlgorithm):
                 "learn(0) and pretrain need none."
             )
         tb_log_name = tb_log_name or type(self).__name__
-        self._start_run()
+        self.prepare()
         self._open_logger(tb_log_name, reset_num_timesteps)
-        with self._guard.installed():
+        with self._guard.installed(), self._journalled(journal) as n_recovered:
             self._run_offline("offline", lambda: True, lambda: self.offline.dump(self.logger), progress_bar)
             if total_timesteps == 0:
                 return self
             total_timesteps, callback = self._setup_learn(
                 total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
+            self.num_timesteps += n_recovered
+            self._num_timesteps_at_start = self.num_timesteps
+            self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
             callback.on_training_start(locals(), globals())
             while self.num_timesteps < total_timesteps:
                 assert self.env is not None
@@ -431,6 +526,17 @@ class QAlgorithm(OffPolicyAlgorithm):
             callback.on_training_end()
         return self
 
+    @contextmanager
+    def _journalled(self, folder: str | os.PathLike | None) -> Iterator[int]:
+        if folder is None:
+            yield 0
+            return
+        with Keeper(self, folder) as self._keeper:
+            try:
+                yield self._keeper.n_recovered
+            finally:
+                self._keeper = None
+
     def pretrain(
         self: Self, n_updates: int | None = None, callback: MaybeCallback = None, progress_bar: bool = False
     ) -> Self:
@@ -443,7 +549,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         :return: The model
         """
         phase = self.offline if n_updates is None else OfflinePhase(arguments.count(0)("n_updates", n_updates))
-        self._start_run()
+        self.prepare()
         if self.demonstrations is None:
             raise ValueError("pretrain needs demonstrations. Pass demonstrations=..., or call set_demonstrations.")
         self.offline = phase
@@ -463,41 +569,49 @@ class QAlgorithm(OffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         self._prepare_data()
         learning_rate = self.lr_schedule(self._current_progress_remaining)
-        self._record("train", self.learner.update(gradient_steps, learning_rate, batch_size))
+        self.record("train", self.learner.update(gradient_steps, learning_rate, batch_size))
 
     def _run_offline(self, prefix: str, go_on: Any, log: Any, progress_bar: bool) -> None:
         phase = self.offline
 
         def update() -> None:
             with self._guard:
-                self._record(prefix, self.learner.update_offline(self.lr_schedule(phase.progress_remaining)))
+                self.record(prefix, self.learner.update_offline(self.lr_schedule(phase.progress_remaining)))
                 phase.done += 1
 
         phase.run(update, go_on, log, self.settings.offline_log_interval, progress_bar)
 
-    def _start_run(self) -> None:
+    def prepare(self) -> None:
+        """Raise now, before steps are spent, if the model could not train."""
         if self.settings.compile and self.device.type == "cpu":
             require_compiler()
+        wrapper, approved = self._vec_normalize_env, self.policy.approved
+        is_moving = wrapper is not None and (wrapper.training or isinstance(approved, ApprovedFunction))
+        if is_moving and wrapper.norm_obs and self.limits.max_drift is not None:  # type: ignore[union-attr]
+            raise ValueError(
+                "max_drift needs an approved policy that stands still and sees the machine's units, and VecNormalize "
+                "would move or change them. Leave that wrapper out, or set its training to False and approve()."
+            )
         self._prepare_data()
         self.learner.forget_draws()
 
     def _prepare_data(self) -> None:
         if self._unread_demonstrations is not None:
             self.attach_demonstrations(self._unread_demonstrations)
-        store = store_of(self.replay_buffer)
-        if store is None and self.uses_demonstrations:
+        if store_of(self.replay_buffer) is None and self.uses_demonstrations:
             raise ValueError(
                 "This model trained with demonstrations, which its file does not hold. Attach them with "
                 "load(path, env, demonstrations=...) or load_replay_buffer(path), "
                 "or drop them with set_demonstrations(None)."
             )
-        self.normalization.start_training(self._vec_normalize_env, store, self._n_updates > 0)
+        self.normalization.start_training(self._vec_normalize_env, lambda: self.demonstrations, self._n_updates > 0)
 
     def _open_logger(self, name: str, new_run: bool) -> None:
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, name, new_run)
 
-    def _record(self, prefix: str, metrics: dict[str, float]) -> None:
+    def record(self, prefix: str, metrics: dict[str, float]) -> None:
+        """Log the metrics of an update."""
         logger = self.logger
         for name, value in metrics.items():
             logger.record(f"{prefix}/{name}", value)
@@ -514,16 +628,14 @@ class QAlgorithm(OffPolicyAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         if reset_num_timesteps or self._last_obs is None:
-            close_episodes(self.replay_buffer)
+            self.pilot.restart()
         self.action_noise = stepping.noise_for(self.n_envs, self.action_noise)
         # Keeps SB3 from opening a second TensorBoard run for the second phase.
         custom_logger, self._custom_logger = self._custom_logger, "_logger" in vars(self)
         try:
-            with stepping.statistics_kept_on_error(self._vec_normalize_env):
+            wrapper = self._vec_normalize_env
+            with nullcontext() if wrapper is None else stepping.statistics_screened(wrapper, self.pilot.screen):
                 result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-                if not is_finite(self._last_obs):
-                    self._last_obs = None
-                    raise stepping.NotFiniteError("a first observation", self.num_timesteps + 1)
         finally:
             self._custom_logger = custom_logger
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
@@ -547,7 +659,7 @@ class QAlgorithm(OffPolicyAlgorithm):
             try:
                 with self._guard:
                     new_obs, rewards, dones, infos = self._step(env, actions)
-                    self._unstored_step = replay_buffer, buffer_actions, new_obs, rewards, dones, infos
+                    self._unstored_step = self.pilot, buffer_actions, new_obs, rewards, dones, infos
                     self.num_timesteps += env.num_envs
                 num_collected_steps += 1
                 callback.update_locals(locals())
@@ -563,6 +675,7 @@ class QAlgorithm(OffPolicyAlgorithm):
                     action_noise.reset(**({"indices": [idx]} if env.num_envs > 1 else {}))
                 if log_interval is not None and self._episode_num % log_interval == 0:
                     self.dump_logs()
+            self.pilot.check_run()
             if not continue_training:
                 return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, False)
         callback.on_rollout_end()
@@ -574,11 +687,12 @@ class QAlgorithm(OffPolicyAlgorithm):
         self.exploration_rate = epsilon = self.explorer.epsilon(self._current_progress_remaining)
         if epsilon > 0:
             self.logger.record("rollout/exploration_rate", epsilon)
+        if self.seen.n_glitches:
+            self.logger.record("rollout/glitches", self.seen.n_glitches)
         # As in SB3, a subclass's predict chooses the actions of training.
         predict = self.predict if self.overrides_predict else None
-        warm_up = self.num_timesteps < learning_starts
-        actions = self.explorer.act(self._last_obs, n_envs, warm_up, epsilon, action_noise, predict)
-        return self.policy.to_env(actions), actions
+        obs = self._last_obs if self._vec_normalize_env is None else self._last_original_obs
+        return self.pilot.act(obs, self.num_timesteps < learning_starts, epsilon, action_noise, predict)
 
     @property
     def overrides_predict(self) -> bool:
@@ -590,7 +704,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         if self._stepper is None or self._stepper.env is not env:
             self._stepper = stepping.Stepper(env)
         try:
-            return self._stepper.step(actions, self.num_timesteps + 1)
+            return self._stepper.step(actions, self._last_obs, self.pilot.screen)
         except BaseException:
             # Where the environment stands is now unknown, so the next learn() resets it.
             self._last_obs = None
@@ -603,22 +717,43 @@ class QAlgorithm(OffPolicyAlgorithm):
                 self._unstored_step = None
                 self._update_info_buffer(infos, dones)
                 self._store_transition(*step)
-                self.progress.count(dones)
+                if self._keeper is not None:
+                    self._keeper.note_step()
 
     # Files
 
     def _excluded_save_params(self) -> list[str]:
-        built = "settings", "learner", "explorer", "_guard", "_stepper", "_unstored_step", "_unread_demonstrations"
-        return [*super()._excluded_save_params(), *built, *_STATEFUL]
+        built = "settings", "learner", "explorer", "pilot", "_keeper", "_guard", "_stepper"
+        return [*super()._excluded_save_params(), *built, *_STATEFUL, "_unstored_step", "_unread_demonstrations"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
 
+    def _part_states(self) -> dict[str, Any]:
+        self.normalization.remember(self._vec_normalize_env)
+        return {part: vars(getattr(self, part)) for part in _STATEFUL}
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that training changes, the buffer apart, in plain types. It shares its tensors with the model."""
+        approval = self.policy.approval()
+        approval = approval.name if isinstance(approval, ApprovedFunction) else approval
+        return {"parameters": self.get_parameters(), "parts": self._part_states(), "approval": approval}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """Go back to a ``snapshot``. A function is code, so the approved one stays the model's own."""
+        snapshot = deepcopy(snapshot)
+        for part, state in snapshot["parts"].items():
+            vars(getattr(self, part)).update(state)
+        self.set_parameters(snapshot["parameters"])
+        self.normalization.restore(self._vec_normalize_env)
+        self.pilot.screen.refresh()
+        if not isinstance(self.policy.approved, ApprovedFunction) and (approval := snapshot["approval"]) is not None:
+            self.policy.set_approval(ApprovedFunction(None, approval) if isinstance(approval, str) else approval)
+
     def save(self, path: File, exclude: Any = None, include: Any = None) -> None:
         """Save the model without its transitions, as SB3's ``save`` does. The file is replaced whole or not at all."""
         self._store_step()
-        self.normalization.remember(self._vec_normalize_env)
-        self.state = {part: vars(getattr(self, part)) for part in _STATEFUL}
+        self.algorithm, self.state, self.approval = type(self).__name__, self._part_states(), self.policy.approval()
         with replacing_from_memory(path, ".zip") as file:
             super().save(file, exclude, include)
 
@@ -645,6 +780,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         replaced = {k: v for k, v in (custom_objects or {}).items() if k in cls.settings_class.arguments()}
         plain["_pending"] = {**replaced, **cls._own_arguments(kwargs), "demonstrations": source}
         model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **plain)
+        model.policy.set_approval(vars(model).pop("approval", None))
         unread = model._unread_demonstrations
         if drops:
             model.set_demonstrations(None)
@@ -677,7 +813,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         :param truncate_last_traj: End the episodes that were open when it was saved. Our buffer needs no telling.
         """
         buffer = load_from_pkl(path, self.verbose)
-        check_fit(buffer, self.observation_space, self.action_space, self.n_envs)
+        check_fit(buffer, self.policy.observation_space, self.action_space, self.n_envs)
         buffer.device = self.device
         if isinstance(buffer, HerReplayBuffer):
             if self.env is None:

@@ -100,20 +100,21 @@ def frequency(name: str, value: Any) -> TrainFreq:
     )
 
 
-def checked_deviation(value: Any, space: spaces.Space) -> float | np.ndarray | None:
-    """``max_deviation`` as None, a float, or a read-only array in the shape of an action."""
+def checked_distance(name: str, value: Any, space: spaces.Space | None = None) -> float | np.ndarray | None:
+    """A distance between actions as None, a float, or a read-only array in the shape of an action, if that is known."""
     if value is None:
         return None
-    if not isinstance(space, spaces.Box):
-        raise ValueError(f"max_deviation needs Box actions, not {space}. Lower ent_coef or exploration_final_eps.")
+    if not isinstance(space, spaces.Box | None):
+        raise ValueError(f"{name} needs Box actions, not {space}. Lower ent_coef or exploration_final_eps.")
     try:
         array = np.asarray(value)
     except ValueError:  # a ragged list
         array = np.asarray(None)
-    if array.dtype.kind not in "iuf" or array.shape not in ((), space.shape) or not np.all(array >= 0):
+    shape = array.shape if space is None else space.shape
+    if array.dtype.kind not in "iuf" or array.shape not in ((), shape) or not np.all(array >= 0):
         raise ValueError(
-            f"max_deviation must be None, a number of at least 0, or an array of them with the actions' shape "
-            f"{space.shape}, not {value!r}."
+            f"{name} must be None, a number of at least 0, or an array of them with the actions' shape"
+            f"{'' if space is None else f' {shape}'}, not {value!r}."
         )
     array = array.astype(np.float64)
     array.flags.writeable = False

@@ -17,14 +17,3 @@ def is_finite(values: Any) -> bool:
         return True
     # It runs three times a step, and for a few numbers NumPy's overhead is most of the time.
     return all(map(math.isfinite, values.ravel().tolist())) if values.size < 64 else bool(np.isfinite(values).all())
-
-
-def find_fault(obs: Any, rewards: np.ndarray, infos: list[dict[str, Any]]) -> str | None:
-    """What is not finite in a ``VecEnv``'s step, if anything."""
-    if not is_finite(rewards):
-        return "a reward"
-    if not is_finite(obs):
-        return "an observation"
-    if not all(is_finite(info["terminal_observation"]) for info in infos if "terminal_observation" in info):
-        return "an episode's last observation"
-    return None

@@ -1,7 +1,7 @@
 """The frozen record of everything that a learner is tuned by, and the rules that fill in its defaults."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -12,6 +12,8 @@ from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFreq
 
 from sb3_naf import arguments
 from sb3_naf.arguments import Check, between, count, flag, positive, share, size
+from sb3_naf.history import is_stackable
+from sb3_naf.limits import Limits
 
 S = TypeVar("S", bound="Settings")
 
@@ -112,6 +114,35 @@ class NetworkConstants:
 NETWORKS = NetworkConstants()
 
 
+@dataclass(frozen=True)
+class GlitchConstants:
+    """How a sensor's glitch is told from what the machine really did."""
+
+    #: A reading is wild at this many times its largest size so far, or its bound's. A code such as -9999 is, beside a
+    #: level in percent, and no step of a working machine is.
+    wild_reading: float = 50.0
+    #: The same for a reward, and for an episode's last one: a goal can pay thousands of times what a step costs.
+    wild_reward: float = 300.0
+    wild_last_reward: float = 10_000.0
+    #: A wild reward is believed once this many like it lie nearer than any ordinary one. One could by chance.
+    witnesses: int = 2
+    #: The recent steps that a missing reading is forecast from, and a bound on their observed numbers.
+    memory: int = 1_000
+    most_numbers: int = 2**20
+    #: This many steps in a row with a glitch are an error: forecasts of forecasts soon go astray.
+    longest_run: int = 10
+
+
+def _limits(name: str, value: Any) -> Limits:
+    if not isinstance(value, Limits):
+        raise ValueError(f"{name} must be a Limits, such as Limits(max_change=0.1), not {value!r}.")
+    return value
+
+
+def _usual_history(s: Any) -> int:
+    return int(s.limits.max_change is not None and is_stackable(s.job.observation_space))
+
+
 def _n_steps(s: Any) -> int:
     return s.usual_n_steps if s.job.foreign_buffer is None else 1
 
@@ -151,6 +182,10 @@ class Settings:
     max_grad_norm: float | None = setting(None, positive)
     #: ``Box`` actions: how far an explored action may lie from the greedy one, in the environment's units.
     max_deviation: Any = setting(None, in_loss=False)
+    #: Bounds on what the policy may do, in training and after it.
+    limits: Limits = setting(Limits(), _limits)
+    #: Show the learner this many of the last readings and actions, for a machine with dead time or hidden state.
+    history: int = setting(lambda s: s.usual_history, count(0))
     #: Updates on the demonstrations alone, before the first step in the environment.
     offline_steps: int = setting(5_000, count(0), in_loss=False)
     #: The demonstrations' share of each batch afterwards.
@@ -194,6 +229,13 @@ class Settings:
     priority_floor: float = fixed(1e-3)
     #: An offline phase has no episodes to log by, so it logs every so many updates.
     offline_log_interval: int = fixed(500)
+    #: The default ``history``. To plan under ``max_change``, the learner must see its last action.
+    usual_history: int = fixed(_usual_history, kept=True)
+    #: Seconds between a journal's checkpoints. One takes some milliseconds, and a crash loses no more than this.
+    checkpoint_interval: float = fixed(1.0)
+    #: Seconds for which a background learner trains before it takes new steps and hands its weights over.
+    background_slice: float = fixed(0.5)
+    glitches: GlitchConstants = fixed(GlitchConstants())
     networks: NetworkConstants = fixed(NETWORKS)
 
     @classmethod
@@ -215,7 +257,7 @@ class Settings:
         """The record for a job and some choices, or an error that names a bad choice and its remedy."""
         resolution = _Resolution(cls.rules(), job, cls.choices(given))
         values = {name: getattr(resolution, name) for name in cls.rules()}
-        values["max_deviation"] = arguments.checked_deviation(values["max_deviation"], job.action_space)
+        values["max_deviation"] = arguments.checked_distance("max_deviation", values["max_deviation"], job.action_space)
         settings = cls(**values)
         settings.check(job)
         return settings
@@ -230,7 +272,10 @@ class Settings:
             raise ValueError(f"{job.foreign_buffer.__name__} does not take n_steps={self.n_steps}. Pass n_steps=1.")
         if job.foreign_buffer and self.prioritized_replay:
             raise ValueError(f"{job.foreign_buffer.__name__} keeps no priorities. Pass prioritized_replay=False.")
-        for name in ("max_deviation", "imagination"):
+        self.limits.check(job.observation_space, job.action_space)
+        if self.history and not is_stackable(job.observation_space):
+            raise ValueError("history needs a Box of readings. Use FlattenObservation, or VecFrameStack for images.")
+        for name in ("max_deviation", "imagination", "limits", "history"):
             if name in job.policy_kwargs:
                 raise ValueError(f"{name} is an argument of the algorithm. Move it out of policy_kwargs.")
 
@@ -256,9 +301,11 @@ class Settings:
 
     def as_plain(self) -> dict[str, Any]:
         """The record as JSON can hold it."""
-        plain = {**vars(self), **{f"networks.{name}": value for name, value in asdict(self.networks).items()}}
+        plain = {}
+        for name, value in vars(self).items():
+            parts = vars(value).items() if is_dataclass(value) else [(None, value)]
+            plain.update({name if key is None else f"{name}.{key}": part for key, part in parts})
         plain["train_freq"] = f"{self.train_freq.frequency} {self.train_freq.unit.value}"
-        del plain["networks"]
         return {name: v if isinstance(v, bool | int | float | str | None) else str(v) for name, v in plain.items()}
 
 

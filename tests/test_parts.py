@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_naf import NAF, DemoReplayBuffer
 from sb3_naf.acting.explorer import Explorer
@@ -141,6 +141,13 @@ def test_an_environment_that_reuses_one_array_has_its_real_last_observation_stor
     stored = NAC_CASE.model(env, "MultiInputPolicy" if in_a_dict else "MlpPolicy").learn(6).replay_buffer
     following = stored.next_observations["count"] if in_a_dict else stored.next_observations
     np.testing.assert_allclose(following[:6].ravel(), [1, 2, 3] * 2, atol=1e-4)
+
+
+def test_in_another_process_such_an_environments_last_step_is_left_out():
+    env = make_vec_env(lambda: TimeLimit(OneArray(False), 3), vec_env_cls=SubprocVecEnv)
+    stored = NAC_CASE.model(env).learn(6).replay_buffer
+    env.close()
+    assert stored.next_observations[: stored.size()].ravel().tolist() == [1, 2] * 2
 
 
 def test_warm_up_actions_under_action_noise_stay_inside_the_box():

@@ -8,16 +8,14 @@ import zipfile
 from copy import deepcopy
 
 import cloudpickle
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_naf import NAC, NAF
 from sb3_naf.baselines import PCL, QLearning
-from tests.toys import VECTOR, Each, greedy, observations, only, weights
+from tests.toys import Each, greedy, only, weights
 
 
 def test_learn_0_runs_the_offline_phase_once_and_leaves_the_environment_alone(case):
@@ -68,14 +66,14 @@ def test_a_stopped_offline_phase_resumes_to_the_very_same_weights(case, tmp_path
     assert th.equal(weights(resumed.learn(0).policy), weights(whole.policy))
 
 
-def press_ctrl_c_on_call(owner, name, call):
+def press_ctrl_c_on_call(owner, name, call, number=signal.SIGINT):
     original, calls = getattr(owner, name), []
 
     def interrupted(*args, **kwargs):
         result = original(*args, **kwargs)
         calls.append(None)
         if len(calls) == call:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(number)
         return result
 
     setattr(owner, name, interrupted)
@@ -102,10 +100,11 @@ def test_ctrl_c_inside_an_offline_update_neither_repeats_nor_skips_it(case, call
     assert {int(state["step"]) for state in model.learn(0).policy.optimizer.state.values()} == {20}
 
 
-def test_ctrl_c_inside_a_step_stores_it(case, ctrl_c):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_or_sigterm_inside_a_step_stores_it(case, ctrl_c, number):
     env = case.env()
     model = case.model(env)
-    ctrl_c(env, "step", 7)
+    ctrl_c(env, "step", 7, number)
     with pytest.raises(KeyboardInterrupt):
         model.learn(20)
     assert model.num_timesteps == model.replay_buffer.size() == len(env.unwrapped.actions) == 7
@@ -210,34 +209,6 @@ def test_a_newer_format_is_refused(case, tmp_path):
             )
     with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         case.algorithm.load(tmp_path / "newer")
-
-
-class Faulty(gym.Wrapper):
-    def __init__(self, env, field, at, value):
-        super().__init__(env)
-        self.fault, self.steps = (field, at, value), 0
-
-    def step(self, action):
-        result = list(self.env.step(action))
-        self.steps += 1
-        field, at, value = self.fault
-        if self.steps == at:
-            result[field] = result[field] + value
-        return tuple(result)
-
-
-@pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("normalize", [False, True])
-@pytest.mark.parametrize(("field", "at", "value"), [(0, 13, np.nan), (1, 13, np.nan), (1, 13, np.inf), (0, 20, np.nan)])
-def test_a_nan_from_the_environment_stops_training_and_spoils_nothing(case, field, at, value, normalize):
-    env = DummyVecEnv([lambda: Faulty(case.env(), field, at, value)])
-    model = case.model(VecNormalize(env) if normalize else env)
-    with pytest.raises(ValueError, match=f"{['observation', 'reward'][field]} with a NaN or an infinity at step {at}"):
-        model.learn(30)
-    assert model.replay_buffer.size() == at - 1
-    model.learn(30, reset_num_timesteps=False)
-    assert model.replay_buffer.timeouts[at - 2] == 1
-    assert np.isfinite(model.policy.value(observations(VECTOR))).all()
 
 
 def test_predict_refuses_a_nan(case):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_naf.actions import to_buffer
 from sb3_naf.learning.progress import Progress
+from sb3_naf.limits import Range
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.settings import Settings
 
@@ -58,6 +60,7 @@ class Explorer:
         epsilon: float = 0.0,
         action_noise: ActionNoise | None = None,
         predict: Callable[..., Any] | None = None,
+        allowed: Range | None = None,
     ) -> np.ndarray:
         """
         An action for each of a batch of observations.
@@ -66,12 +69,13 @@ class Explorer:
         :param epsilon: The share of uniformly random actions
         :param action_noise: Added to ``Box`` actions
         :param predict: Chooses in place of the policy. It may be a safety filter, so its choice is never capped.
+        :param allowed: What the limits leave. The policy explores around the best of it, and ``to_env`` enforces it.
         """
-        policy = self.policy
+        policy, choose = self.policy, partial(self._choose, obs, predict, allowed)
         if warm_up and not policy.is_trained:
             chosen, actions = None, self._with_noise(self._uniform(n_envs), action_noise)
         else:
-            chosen, epsilon = self._sample(obs, n_envs, epsilon, predict)
+            chosen, epsilon = self._sample(choose, n_envs, epsilon, own_noise=predict is None)
             actions = self._with_noise(chosen.copy(), action_noise)
             if epsilon > 0:
                 for row in np.flatnonzero(np.random.random(n_envs) < epsilon):
@@ -79,26 +83,26 @@ class Explorer:
         # The policy caps its own noise.
         if policy.max_deviation is None or np.array_equal(actions, chosen):  # type: ignore[arg-type]
             return actions
-        greedy, limit = self._choose(obs, True, None, predict), policy.deviation_limit()
+        greedy, limit = choose(True, None), policy.deviation_limit()
         chosen = greedy if chosen is None else chosen
         return np.clip(actions, np.minimum(greedy - limit, chosen), np.maximum(greedy + limit, chosen))
 
-    def _sample(self, obs: Any, n_envs: int, epsilon: float, predict: Any) -> tuple[np.ndarray, float]:
+    def _sample(self, choose: Any, n_envs: int, epsilon: float, own_noise: bool) -> tuple[np.ndarray, float]:
         """The policy's own exploration, and the part of ``epsilon`` that is left to add."""
         policy, final = self.policy, self.settings.exploration_final_eps
-        correlation = None if predict else self.settings.noise_correlation(self.progress.episode_length)
+        correlation = self.settings.noise_correlation(self.progress.episode_length) if own_noise else None
         noise = None if correlation is None else self.noise((n_envs, policy.q_net.sizes[0]), correlation)
         if not policy.set_epsilon(epsilon):
-            return self._choose(obs, False, noise, predict), epsilon
+            return choose(False, noise), epsilon
         try:
-            return self._choose(obs, False, noise, predict), 0.0
+            return choose(False, noise), 0.0
         finally:
             # The schedule is for training alone: predict() keeps the final rate.
             policy.set_epsilon(final)
 
-    def _choose(self, obs: Any, deterministic: bool, noise: np.ndarray | None, predict: Any) -> np.ndarray:
+    def _choose(self, obs: Any, predict: Any, allowed: Range | None, deterministic: bool, noise: Any) -> np.ndarray:
         if predict is None:
-            return self.policy.act(obs_as_tensor(obs, self.policy.device), deterministic, noise)
+            return self.policy.act(obs_as_tensor(obs, self.policy.device), deterministic, noise, allowed)
         return to_buffer(predict(obs, deterministic=deterministic)[0], self.policy.action_space)
 
     def _uniform(self, n: int) -> np.ndarray:

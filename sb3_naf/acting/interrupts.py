@@ -1,14 +1,14 @@
-"""Letting Ctrl-C land only where the model is in a state fit to save."""
+"""Letting Ctrl-C and SIGTERM land only where the model is in a state fit to save."""
 
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
 class InterruptGuard:
-    """Inside ``with guard:``, a first Ctrl-C waits for the end of the block. A second acts at once."""
+    """Inside ``with guard:``, a first Ctrl-C or SIGTERM waits for the end of the block. A second acts at once."""
 
     def __init__(self) -> None:
         self._holding = False
@@ -17,17 +17,12 @@ class InterruptGuard:
     @contextmanager
     def installed(self) -> Iterator[None]:
         # Only the main thread gets signals, and a program's own handler is its own business.
-        if (
-            threading.current_thread() is not threading.main_thread()
-            or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        ):
+        with ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread():
+                for number, default in ((signal.SIGINT, signal.default_int_handler), (signal.SIGTERM, signal.SIG_DFL)):
+                    if signal.getsignal(number) == default:
+                        undo.callback(signal.signal, number, signal.signal(number, self._handle))
             yield
-            return
-        signal.signal(signal.SIGINT, self._handle)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def _handle(self, *_: Any) -> None:
         if self._held or not self._holding:

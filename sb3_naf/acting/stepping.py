@@ -8,21 +8,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
-from sb3_naf.checks import find_fault
+from sb3_naf.acting.glitches import Screen
 from sb3_naf.demonstrations.arrays import parts
 
-
-class NotFiniteError(ValueError):
-    def __init__(self, what: str, step: int):
-        super().__init__(
-            f"The environment returned {what} with a NaN or an infinity at step {step}. It was not stored and the "
-            "model is intact: save it, fix the environment, and go on with learn(..., reset_num_timesteps=False)."
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ValueError, self.args
+#: Marks the info of a step whose last observation may have been overwritten.
+UNSURE = "sb3_naf.unsure"
 
 
 class _KeepingLast(gym.Wrapper):
@@ -45,22 +37,24 @@ class Stepper:
         self._inner = env.unwrapped if isinstance(env.unwrapped, DummyVecEnv) else None
         self._keeping: list[Any] = []
 
-    def step(self, actions: np.ndarray, number: int) -> tuple[Any, np.ndarray, np.ndarray, list[Any]]:
-        """``env.step``, but a NaN raises, and leaves the statistics of ``VecNormalize`` as they were."""
-        normalizer = self._normalizer
-        if normalizer is None:
-            return self._checked_step(actions, number)
-        with statistics_kept_on_error(normalizer):
-            return self._checked_step(actions, number)
-
-    def _checked_step(self, actions: np.ndarray, number: int) -> tuple[Any, np.ndarray, np.ndarray, list[Any]]:
-        new_obs, rewards, dones, infos = self._step(actions)
-        normalizer = self._normalizer
-        # VecNormalize can clip an infinity away, but the buffer would store it.
-        raw_obs, raw_rewards = (new_obs, rewards) if normalizer is None else (normalizer.old_obs, normalizer.old_reward)
-        if fault := find_fault(raw_obs, raw_rewards, infos):
-            raise NotFiniteError(fault, number)
-        return new_obs, rewards, dones, infos
+    def step(self, actions: np.ndarray, obs: Any, screen: Screen) -> tuple[Any, np.ndarray, np.ndarray, list[Any]]:
+        """``env.step`` from ``obs``, with true last observations, and no glitch in ``VecNormalize``'s statistics."""
+        if self._normalizer is None:
+            result = self._step(actions)
+        else:
+            with statistics_screened(self._normalizer, screen) as spoilt:
+                result = self._step(actions)
+        new_obs, _, dones, infos = result
+        for row in np.flatnonzero(dones).tolist():
+            last = parts(infos[row].get("terminal_observation"))
+            # Another process overwrites it before we can copy it. A time limit would then bootstrap from a new episode.
+            may_be_lost = self._inner is None and infos[row].get("TimeLimit.truncated")
+            if may_be_lost and _equal(last, new_obs, row) and not _equal(last, obs, row):
+                infos[row][UNSURE] = True
+            # It was normalised by the statistics that were undone.
+            if self._normalizer is not None and spoilt:
+                infos[row][UNSURE] = True
+        return result
 
     def _step(self, actions: np.ndarray) -> Any:
         inner = self._inner
@@ -77,17 +71,25 @@ class Stepper:
             inner.envs = own
 
 
+def _equal(one: dict[Any, Any], batch: Any, row: int) -> bool:
+    return all(np.array_equal(one.get(key), part[row]) for key, part in parts(batch).items())  # type: ignore[arg-type]
+
+
 @contextmanager
-def statistics_kept_on_error(normalizer: VecNormalize | None) -> Iterator[None]:
-    means = [] if normalizer is None else [normalizer.ret_rms, *parts(vars(normalizer).get("obs_rms", {})).values()]
+def statistics_screened(normalizer: Any, screen: Screen) -> Iterator[list[Any]]:
+    """Undoes what a glitch does to ``VecNormalize``. The list then holds the readings' statistics, if it did so."""
+    of_readings, spoilt = list(parts(vars(normalizer).get("obs_rms", {})).values()), list[Any]()
     # Updates rebind the arrays, so they need no copy.
-    states = [vars(mean).copy() for mean in means]
-    try:
-        yield
-    except NotFiniteError:
-        for mean, state in zip(means, states, strict=True):
-            vars(mean).update(state)
-        raise
+    before = {mean: vars(mean).copy() for mean in (normalizer.ret_rms, *of_readings)}
+    returns = normalizer.returns
+    yield spoilt
+    if not screen.readings_are_sound(normalizer.old_obs):
+        spoilt += of_readings
+    rewards_are_sound = screen.rewards_are_sound(normalizer.old_reward)
+    if not rewards_are_sound:
+        normalizer.returns = returns
+    for mean in spoilt if rewards_are_sound else [*spoilt, normalizer.ret_rms]:
+        vars(mean).update(before[mean])
 
 
 def noise_for(n_envs: int, noise: ActionNoise | None) -> ActionNoise | None:

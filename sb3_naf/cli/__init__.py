@@ -9,6 +9,7 @@ COMMANDS = {
     "enjoy": ("sb3_naf.zoo.enjoy", "run a model that rl-zoo trained"),
     "record": ("sb3_naf.cli.record", "record demonstrations from a saved model or the keyboard"),
     "inspect": ("sb3_naf.cli.inspect", "describe a raw log, or demonstrations and how they fit an environment"),
+    "export": ("sb3_naf.cli.export", "write a saved model's policy as one ONNX file"),
 }
 
 

@@ -21,7 +21,7 @@ from sb3_naf.demonstrations.episodes import Episodes
 from sb3_naf.demonstrations.logs import tables
 from sb3_naf.demonstrations.logs.log import read_log
 from sb3_naf.demonstrations.logs.options import LogOptions
-from sb3_naf.demonstrations.readers import d4rl, imitation_folder, imitation_objects, minari, npz
+from sb3_naf.demonstrations.readers import d4rl, imitation_folder, imitation_objects, journal, minari, npz
 from sb3_naf.demonstrations.report import Report
 
 
@@ -148,6 +148,10 @@ class _Reader:
                 return minari.read_folder(minari.find_dataset(source), self.env, self.rule)
             raise FileNotFoundError(f"{source}: there is no such file or folder.")
         if path.is_dir():
+            if journal.is_journal(path):
+                episodes = journal.read_journal(path, self.rule)
+                self.report += episodes.report
+                return episodes
             if (path / "state.json").is_file():
                 return imitation_folder.read_folder(path, self.rule)
             for folder in (path / "data", path):

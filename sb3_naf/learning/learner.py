@@ -51,6 +51,17 @@ class Learner:
         # A copy must not update the original's tensors.
         return {**vars(self), "updater": None, "_drawn": []}
 
+    def state_dict(self) -> dict[str, Any]:
+        """What updates change."""
+        counts = {name: getattr(self.progress, name) for name in ("n_updates", "most_transitions", "demonstrated")}
+        return {"policy": self.policy.state_dict(), "optimizer": self.policy.optimizer.state_dict(), "counts": counts}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.policy.load_state_dict(state["policy"])
+        self.policy.optimizer.load_state_dict(state["optimizer"])
+        self.policy.configure(self.settings)
+        vars(self.progress).update(state["counts"])
+
     def add(self, obs: Any, next_obs: Any, actions: Any, rewards: Any, dones: np.ndarray, infos: list[Any]) -> None:
         """Take one step of each environment. The arguments are those of a replay buffer's ``add``."""
         self.replay.buffer.add(obs, next_obs, actions, rewards, dones, infos)

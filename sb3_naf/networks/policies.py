@@ -1,5 +1,6 @@
 """The SB3 policy around a Q-network and its target."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, ClassVar
 
@@ -8,14 +9,19 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from stable_baselines3.common.utils import is_vectorized_observation
 from torch import nn
 
-from sb3_naf.actions import first_choices, to_buffer
-from sb3_naf.arguments import checked_deviation, refuse_arguments
+from sb3_naf.actions import constant, first_choices, to_buffer
+from sb3_naf.arguments import checked_distance, refuse_arguments
 from sb3_naf.checks import DIVERGED, Observation, is_finite
+from sb3_naf.demonstrations import arrays
+from sb3_naf.history import History
+from sb3_naf.limits import ApprovedFunction, Limiter, Limits, Range, best_within, clip
 from sb3_naf.networks.base import SavedAlone
 from sb3_naf.networks.heads import QuadraticHead, SoftmaxHead
 from sb3_naf.networks.q_networks import QNetwork, QuadraticNetwork, SoftmaxNetwork
+from sb3_naf.replay.batch import map_tensors
 from sb3_naf.settings import NETWORKS, Settings
 
 
@@ -37,6 +43,7 @@ class QPolicy(SavedAlone):
     :param estimate_behaviour: Add a trunk that clones the data, for importance weights
     :param act_with_target: Take actions and values from the target network, which averages out the updates' noise
     :param max_deviation: The algorithm's, which sets it here so that a policy saved alone keeps it
+    :param deployment: Likewise its history, its limits and the approved policy
     :param normalize_observations: Standardise ``Box`` observations that are not images. By default they are,
         unless a custom features extractor, which may rely on their units, receives them.
     :param features_extractor_class: Features extractor, which both trunks share
@@ -54,6 +61,8 @@ class QPolicy(SavedAlone):
     exploration_std: th.Tensor
     # How far training's actions may follow the trained network away from the average. The algorithm sets it.
     max_lead = 0.0
+    #: What ``max_drift`` is measured from: a frozen network, or the old controller.
+    approved: Any = None
 
     def __init__(
         self,
@@ -74,6 +83,7 @@ class QPolicy(SavedAlone):
         optimizer_kwargs: dict[str, Any] | None = None,
         act_with_target: bool = False,
         max_deviation: Any = None,
+        deployment: dict[str, Any] | None = None,
         **unsupported: Any,
     ):
         refuse_arguments("policy_kwargs", unsupported)
@@ -100,7 +110,7 @@ class QPolicy(SavedAlone):
             "estimate_behaviour": estimate_behaviour,
         }
         self.act_with_target = act_with_target
-        self.max_deviation: Any = checked_deviation(max_deviation, action_space)
+        self.max_deviation: Any = checked_distance("max_deviation", max_deviation, action_space)
         extractor = self.make_features_extractor()
         if isinstance(action_space, spaces.Box):
             self._network_settings["squash_mean"] = squash_mean
@@ -118,6 +128,11 @@ class QPolicy(SavedAlone):
         self.q_net_target = deepcopy(self.q_net).requires_grad_(False)
         self.optimizer = optimizer_class(self.q_net.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
         self.set_training_mode(False)
+        deployment = deployment or {}
+        length, readings = deployment.get("history", (0, observation_space))
+        self.history = History(length, readings, action_space)
+        self.set_limits(deployment.get("limits", Limits()))
+        self._saved_approval = deployment.get("approved")
 
     @classmethod
     def network_for(cls, action_space: spaces.Space) -> type[QNetwork]:
@@ -127,12 +142,75 @@ class QPolicy(SavedAlone):
     def configure(self, settings: Settings) -> None:
         """Take what acting needs from an algorithm's settings."""
         self.max_deviation = settings.max_deviation
+        if settings.limits is not self.limits:
+            self.set_limits(settings.limits)
         if self.squash_output:
             self.exploration_std.fill_(settings.exploration_std)
         if (temperature := settings.temperature(float(self.q_net.reward_scale))) is not None:
             for network in (self.q_net, self.q_net_target):
                 network.get_buffer("temperature").fill_(temperature)
         self.set_epsilon(settings.exploration_final_eps)
+
+    def set_limits(self, limits: Limits) -> None:
+        self.limits = limits
+        self.limiter: Any = Limiter(limits, self.action_space) if self.squash_output else None
+        #: Whether an action depends on more than the present observation.
+        self.needs_past = self.history.length > 0 or limits.max_change is not None
+
+    def approve(self, reference: Callable[[Any], Any] | None = None) -> None:
+        """Measure ``max_drift`` from a function of one observation, or else from this policy as it is now."""
+        if not self.squash_output or not (reference is None or callable(reference)):
+            raise ValueError("approve needs Box actions, and takes nothing, or a function from one observation to one.")
+        if reference is None:
+            approved = deepcopy(self.acting_net).requires_grad_(False).eval()
+        else:
+            approved = ApprovedFunction(reference, getattr(reference, "__name__", type(reference).__name__))
+        # Not as a submodule: it is no part of what is trained, averaged or perturbed.
+        vars(self)["approved"] = approved
+
+    def approval(self) -> Any:
+        """The approved policy as a file holds it."""
+        if isinstance(self.approved, nn.Module):
+            return {name: tensor.cpu().numpy() for name, tensor in self.approved.state_dict().items()}
+        return self.approved
+
+    def set_approval(self, approval: Any) -> None:
+        if isinstance(approval, dict):
+            self.approve()
+            self.approved.load_state_dict({name: th.as_tensor(array) for name, array in approval.items()})
+        else:
+            vars(self)["approved"] = approval
+
+    @classmethod
+    def load(cls, *args: Any, **kwargs: Any) -> Any:
+        policy = super().load(*args, **kwargs)
+        policy.set_approval(vars(policy).pop("_saved_approval"))
+        return policy
+
+    def allowed(self, view: Any, past: th.Tensor) -> Range:
+        """The actions that the limits leave, in the environment's units."""
+        reference, past = None, past.to(self.device)
+        if self.limits.max_drift is not None and isinstance(self.approved, ApprovedFunction):
+            readings = map_tensors(lambda part: part.cpu().numpy().copy(), self.history.reading(view))
+            each = [arrays.take(readings, row) for row in range(len(past))]
+            reference = past.new_tensor(self.approved(each, self.action_space))
+        elif self.limits.max_drift is not None:
+            network = self.acting_net if self.approved is None else self.approved
+            if network.reward_scale.device != self.device:  # it is no submodule, so it does not move with us
+                network.to(self.device)
+            with th.no_grad():
+                reference = self._in_env_units(network.forward(view, with_value=False).best_action())
+        return self.limiter.allowed(*self.history.last_action(past), reference)
+
+    def _in_env_units(self, actions: th.Tensor) -> th.Tensor:
+        actions = actions.double()
+        return constant(self._centre.ravel(), actions) + constant(self._radius.ravel(), actions) * actions
+
+    def _keep_within(self, head: QuadraticHead, allowed: Range) -> None:
+        """Move the head's peak to the best of the allowed actions."""
+        centre, radius = (constant(part.ravel(), allowed[0]) for part in (self._centre, self._radius))
+        low, high = ((bound - centre) / radius for bound in allowed)
+        head.mean = best_within(head.mean.double(), head.precision, low, high).float()
 
     def set_epsilon(self, rate: float) -> bool:
         """Set the share of uniformly random samples, and say whether this policy has one."""
@@ -151,10 +229,20 @@ class QPolicy(SavedAlone):
         return self.q_net_target if self.act_with_target else self.q_net
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
-        best = self.acting_net(obs, with_value=False).best_action()
-        space = self.action_space
+        if self.needs_past or self.limits.max_drift is not None:
+            raise ValueError("Calling this policy would drop its history and limits. Use predict, or model.export.")
+        return self.best_actions(obs)
+
+    def best_actions(self, view: PyTorchObs, allowed: Range | None = None) -> th.Tensor:
+        """In the environment's units, by operations that can be exported."""
+        head, space = self.acting_net(view, with_value=False), self.action_space
+        if allowed is not None:
+            self._keep_within(head, allowed)
+            best = clip(self._in_env_units(head.best_action()), *allowed)
+            return (best if space.dtype == np.float64 else best.float()).reshape(-1, *space.shape or ())
+        best = head.best_action()
         if isinstance(space, spaces.Box):
-            low, high = (th.tensor(bound.flatten().tolist(), device=best.device) for bound in (space.low, space.high))
+            low, high = (constant(bound.ravel(), best) for bound in (space.low, space.high))
             best = th.clamp(low + 0.5 * (best + 1) * (high - low), low, high)
         else:
             best = best + self.q_net.first_choices
@@ -163,8 +251,10 @@ class QPolicy(SavedAlone):
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self._choose(observation, deterministic, None)
 
-    def _choose(self, obs: PyTorchObs, deterministic: bool, noise: np.ndarray | None) -> th.Tensor:
+    def _choose(self, obs: PyTorchObs, deterministic: bool, noise: Any, allowed: Range | None = None) -> th.Tensor:
         head = self.acting_net.forward(obs, with_value=False)
+        if allowed is not None:
+            self._keep_within(head, allowed)
         if deterministic:
             return head.best_action()
         if isinstance(head, SoftmaxHead):
@@ -199,25 +289,53 @@ class QPolicy(SavedAlone):
         The action for an observation, or the actions for a batch of them, inside the action space.
 
         :param observation: The observation
-        :param state: Returned as it is
-        :param episode_start: Unused
+        :param state: With ``history`` or ``max_change``: what the last call returned
+        :param episode_start: With those: whether each row starts an episode, and so has no past
         :param deterministic: Take the best action instead of exploring
-        :return: The action and ``state``
+        :return: The action, and the ``state`` for the next call
         """
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError("predict() got (observation, info), as Gymnasium's reset() returns. Pass the observation.")
-        obs, vectorized = self.obs_to_tensor(observation)
+        view, past, vectorized = self._seen(observation, state, episode_start)
         if not is_finite(observation):
             raise ValueError("predict() got an observation with a NaN or an infinity. Check the sensors behind it.")
-        actions = self.to_env(self.act(obs, deterministic))
+        allowed = self.allowed(view, past) if self.limits else None
+        actions = self.to_env(self.act(view, deterministic, allowed=allowed), allowed)
+        if self.needs_past:
+            taken = past.new_tensor(actions).reshape(len(past), -1)
+            state = (self.history.after(view, past, taken).cpu().numpy(),)
         return actions if vectorized else actions[0, ...], state
 
-    def act(self, obs: PyTorchObs, deterministic: bool, noise: np.ndarray | None = None) -> np.ndarray:
+    def _seen(self, observation: Any, state: Any, episode_start: Any) -> tuple[Any, Any, bool]:
+        """What the networks see of an observation, the past behind it, and whether it is a batch."""
+        history = self.history
+        if not history.length:
+            obs, vectorized = self.obs_to_tensor(observation)
+            if not (self.needs_past or self.limits):
+                return obs, None, vectorized
+        else:
+            vectorized = is_vectorized_observation(np.asarray(observation), history.observation_space)
+            obs = th.tensor(np.reshape(observation, (-1, history.n_readings)), device=self.device)
+        past = np.zeros((len(next(iter(arrays.parts(obs).values()))), history.width))
+        if self.needs_past and (episode_start is None or not np.all(episode_start)):
+            if state is None or np.shape(state[0]) != past.shape:
+                raise ValueError(
+                    "With history or max_change, this policy needs the past. Pass episode_start=True at an episode's "
+                    "first step, and after that the state that the last call returned, for as many rows."
+                )
+            past = np.where(np.reshape(False if episode_start is None else episode_start, (-1, 1)), 0.0, state[0])
+        tensor = th.as_tensor(past, device=self.device)
+        return history.view(obs, tensor), tensor, vectorized
+
+    def act(self, obs: PyTorchObs, deterministic: bool, noise: Any = None, allowed: Range | None = None) -> np.ndarray:
         """Flat actions as the replay buffer holds them, for checked observations. See the head for ``noise``."""
         if self.training:
             self.set_training_mode(False)
         with th.inference_mode():
-            chosen = self._predict(obs, deterministic) if noise is None else self._choose(obs, deterministic, noise)
+            if noise is None and (allowed is None or type(self)._predict is not QPolicy._predict):
+                chosen = self._predict(obs, deterministic)
+            else:
+                chosen = self._choose(obs, deterministic, noise, allowed)
         actions = chosen.cpu().numpy()
         if not self.squash_output:
             return actions + self._first_choices
@@ -225,25 +343,34 @@ class QPolicy(SavedAlone):
             raise FloatingPointError(DIVERGED)
         return actions
 
-    def to_env(self, buffer_actions: np.ndarray) -> np.ndarray:
+    def to_env(self, buffer_actions: np.ndarray, allowed: Range | None = None) -> np.ndarray:
         """A batch of the replay buffer's actions in the environment's units, shape and dtype."""
         space = self.action_space
         actions = buffer_actions.reshape(-1, *space.shape or ())
         if isinstance(space, spaces.Box):
             # Rounding can carry an action on a bound past it.
-            actions = np.minimum(np.maximum(self._centre + self._radius * actions, space.low), space.high)
+            low, high = (
+                (space.low, space.high)
+                if allowed is None
+                else (b.cpu().numpy().reshape(actions.shape) for b in allowed)
+            )
+            actions = np.minimum(np.maximum(self._centre + self._radius * actions, low), high)
         return actions.astype(space.dtype, copy=False)
 
-    def value(self, observation: Observation) -> np.ndarray:
-        """V of an observation, or of each in a batch, in the units of the rewards that the model trained on."""
-        obs, vectorized = self.obs_to_tensor(observation)
+    def value(self, observation: Observation, state: Any = None) -> np.ndarray:
+        """
+        V of an observation, or of each in a batch, in the units of the rewards that the model trained on.
+
+        :param state: With ``history``: that of ``predict``. Without it, each observation starts an episode.
+        """
+        obs, _, vectorized = self._seen(observation, state, state is None)
         with th.no_grad():
             values = (self.acting_net.value(obs) * self.q_net.reward_scale).cpu().numpy()[:, 0]
         return values if vectorized else values[0]
 
-    def q_value(self, observation: Observation, action: np.ndarray) -> np.ndarray:
+    def q_value(self, observation: Observation, action: np.ndarray, state: Any = None) -> np.ndarray:
         """Q of an observation and an action in the environment's units, or of each pair in a batch."""
-        obs, vectorized = self.obs_to_tensor(observation)
+        obs, _, vectorized = self._seen(observation, state, state is None)
         flat = to_buffer(np.reshape(action, (-1, *(self.action_space.shape or ()))), self.action_space)
         with th.no_grad():
             q_values = self.acting_net(obs).q_value(self.q_net.to_head(th.tensor(flat, device=self.device)))
@@ -265,6 +392,11 @@ class QPolicy(SavedAlone):
             **self._network_settings,
             "act_with_target": self.act_with_target,
             "max_deviation": self.max_deviation,
+            "deployment": {
+                "history": (self.history.length, self.history.observation_space),
+                "limits": self.limits,
+                "approved": self.approval(),
+            },
             "lr_schedule": self._dummy_schedule,
             "features_extractor_class": self.features_extractor_class,
             "features_extractor_kwargs": self.features_extractor_kwargs,

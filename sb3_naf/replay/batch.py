@@ -49,7 +49,7 @@ class Batch(NamedTuple):
         return [Batch(*fields) for fields in zip(*map(hands, self), strict=True)]
 
 
-def map_tensors(function: Callable[[th.Tensor], th.Tensor], tensors: Any) -> Any:
+def map_tensors(function: Callable[[th.Tensor], Any], tensors: Any) -> Any:
     if isinstance(tensors, dict):
         return {key: map_tensors(function, part) for key, part in tensors.items()}
     return function(tensors)

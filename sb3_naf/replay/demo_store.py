@@ -59,26 +59,6 @@ class DemonstrationStore:
             return {key: _gather(part, rows, self._obs_shape[key]) for key, part in states.items()}
         return _gather(states, rows, self._obs_shape)
 
-    def show_to(self, env: VecNormalize) -> None:
-        """Add the demonstrations to the statistics of ``env``, as if it had run them."""
-        if not env.training:
-            return
-        states: Any = self.demonstrations.states
-        if env.norm_obs:
-            rms = env.obs_rms
-            for stats, part in [(rms[key], states[key]) for key in rms] if isinstance(rms, dict) else [(rms, states)]:
-                # In slices: the variance of a large set of images would take eight times its memory.
-                for chunk in np.array_split(part, min(len(part), 1 + part.size // 2**22)):
-                    stats.update(chunk.astype(np.float64))
-        rewards = self.demonstrations.rewards
-        returns = np.empty(len(rewards))
-        running = 0.0
-        for step, (reward, end) in enumerate(zip(rewards.tolist(), self._ends.tolist(), strict=True)):
-            returns[step] = running = running * env.gamma + reward
-            if end:
-                running = 0.0
-        env.ret_rms.update(returns)
-
     def __getstate__(self) -> dict[str, Any]:
         fields = {name: getattr(self.demonstrations, name) for name in _STORED_FIELDS}
         return {"format": BUFFER_FORMAT, "priorities": self.priorities, **fields}

@@ -1,14 +1,16 @@
 """Keeping a model and the statistics of its ``VecNormalize`` together: its weights mean nothing without them."""
 
 import math
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_naf.demonstrations import Demonstrations
 from sb3_naf.demonstrations.arrays import parts
-from sb3_naf.replay.demo_store import DemonstrationStore
 
 _STATISTICS = "obs_rms", "ret_rms", "clip_obs", "epsilon"
 
@@ -61,15 +63,17 @@ class Normalization:
                 raise ValueError("This VecNormalize has seen no data. Load the statistics that the model trained with.")
             raise ValueError("This VecNormalize normalises other readings. Give it the norm_obs and keys of training.")
 
-    def start_training(self, wrapper: VecNormalize | None, store: DemonstrationStore | None, is_trained: bool) -> None:
+    def start_training(self, wrapper: VecNormalize | None, demonstrations: Callable[[], Any], is_trained: bool) -> None:
         rewards = wrapper is not None and wrapper.norm_reward
         if is_trained:
             self.check(wrapper)
             if self.rewards not in (None, rewards):
                 raise ValueError(f"This model trained under VecNormalize with norm_reward={self.rewards}. Keep that.")
-        if store is not None and wrapper is not None:
-            if not self.has_seen_demonstrations or wrapper.ret_rms.count < 1:
-                store.show_to(wrapper)
+        is_due = (
+            wrapper is not None and wrapper.training and (wrapper.ret_rms.count < 1 or not self.has_seen_demonstrations)
+        )
+        if is_due and (demos := demonstrations()) is not None:
+            _show(demos, wrapper)
             self.has_seen_demonstrations = True
         self.wrapped, self.rewards = _normalizes(wrapper), rewards
         self.statistics = _statistics(wrapper) if self.wrapped else None
@@ -79,6 +83,22 @@ class Normalization:
         if wrapper is not None and (wrapper.norm_reward if self.rewards is None else self.rewards):
             return math.sqrt(wrapper.ret_rms.var + wrapper.epsilon)
         return 1.0
+
+
+def _show(demos: Demonstrations, wrapper: Any) -> None:
+    """Add demonstrations to the statistics of a wrapper, as if it had run them."""
+    if wrapper.norm_obs:
+        for key, statistics in parts(wrapper.obs_rms).items():
+            part = parts(demos.states)[key]
+            # In slices: the variance of a large set of images would take eight times its memory.
+            for chunk in np.array_split(part, min(len(part), 1 + part.size // 2**22)):
+                statistics.update(chunk.astype(np.float64))
+    returns, running = np.empty(len(demos)), 0.0
+    for step, (reward, end) in enumerate(zip(demos.rewards.tolist(), demos.terminated | demos.truncated, strict=True)):
+        returns[step] = running = running * wrapper.gamma + reward
+        if end:
+            running = 0.0
+    wrapper.ret_rms.update(returns)
 
 
 def _statistics(wrapper: Any) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Replay:
 
     @property
     def demonstrations(self) -> Demonstrations | None:
+        """As the networks see them."""
         store = store_of(self.buffer)
         return None if store is None else store.demonstrations
 

@@ -6,6 +6,7 @@ from typing import Any
 
 MODEL_FORMAT = 5
 BUFFER_FORMAT = 2
+JOURNAL_FORMAT = 1
 
 # Pickles name classes by import path, and SB3's own load() unpickles them with no hook for us.
 _MOVED_MODULES = {
@@ -79,7 +80,7 @@ def _from_4(data: dict[str, Any]) -> None:
         chosen.remove("exploration_initial_eps")
     elif "exploration_initial_eps" not in chosen:
         chosen.append("exploration_initial_eps")
-    data["chosen_settings"] = [*chosen, "importance_clip"]
+    data.update(chosen_settings=[*chosen, "importance_clip", "usual_history"], usual_history=0, history=0)
 
     uses, dropped = data.pop("_uses_demonstrations"), data.pop("_dropped_demonstrations")
     data["uses_demonstrations"] = uses if uses or dropped else None

@@ -1,0 +1,153 @@
+"""All that lies between a machine's readings and the learner. ``learn`` and ``Controller`` both drive it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.utils import obs_as_tensor
+
+from sb3_naf.acting.explorer import Explorer
+from sb3_naf.acting.glitches import Screen
+from sb3_naf.acting.stepping import UNSURE
+from sb3_naf.actions import to_buffer
+from sb3_naf.demonstrations import arrays
+from sb3_naf.learning.learner import Learner
+from sb3_naf.replay.buffer import DemoReplayBuffer, close_episodes
+from sb3_naf.storage.journal import Journal, Step
+
+
+@dataclass
+class Episodes:
+    """The open episodes: the *past* of each, as ``History`` lays it out."""
+
+    past: np.ndarray | None = None
+
+
+class Pilot:
+    """
+    Chooses actions within the limits, and keeps each step: in the journal, and in replay unless it is a glitch.
+    All observations are batches in the machine's units, with a row for each environment.
+    """
+
+    explorer: Explorer
+    learner: Learner
+
+    def __init__(self, screen: Screen, episodes: Episodes):
+        self.screen, self.episodes = screen, episodes
+        self.journal: Journal | None = None
+        #: Told of all that the learner takes.
+        self.listener: Callable[[tuple[Any, ...]], None] | None = None
+        self._executed: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "journal": None, "listener": None}
+
+    @property
+    def past(self) -> th.Tensor:
+        return th.from_numpy(self._past())
+
+    def _past(self) -> np.ndarray:
+        shape, past = (len(self.screen.runs), self.learner.policy.history.width), self.episodes.past
+        if past is None or past.shape != shape:
+            self.episodes.past = past = np.zeros(shape)
+        return past
+
+    def restart(self) -> None:
+        """The environments have been reset."""
+        close_episodes(self.learner.replay.buffer)
+        self.screen.forget_episodes()
+        self.episodes.past = None
+
+    def _view(self, obs: Any) -> Any:
+        history = self.learner.policy.history
+        return history.view(th.as_tensor(obs), self.past).numpy() if history.length else obs
+
+    def act(
+        self, obs: Any, warm_up: bool, epsilon: float, action_noise: ActionNoise | None, predict: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The actions to execute, and the same as the replay buffer holds them. See ``Explorer.act``."""
+        policy, normalizer, n_envs = self.learner.policy, self.learner.replay.normalizer, len(self.screen.runs)
+        if policy.limits.max_drift is not None and policy.approved is None:
+            policy.approve()
+        view = self._view(self.screen.repaired(obs))
+        view = view if normalizer is None else normalizer.normalize_obs(view)
+        allowed = policy.allowed(obs_as_tensor(view, policy.device), self.past) if policy.limits else None
+        if predict is not None:
+            predict = self._on_readings(predict)
+        actions = self.explorer.act(view, n_envs, warm_up, epsilon, action_noise, predict, allowed)
+        self._executed = executed = policy.to_env(actions, allowed)
+        return executed, actions if allowed is None else to_buffer(executed, policy.action_space)
+
+    def _on_readings(self, predict: Any) -> Any:
+        """A subclass's ``predict`` takes readings and a state, as its other callers give it."""
+        policy, normalizer = self.learner.policy, self.learner.replay.normalizer
+        if not policy.needs_past:
+            return predict
+        past = self._past().copy()
+        if policy.history.length and normalizer is not None:
+            policy.history.normalize_past(past, normalizer.wrapper)
+        more = {"state": (past,), "episode_start": past[:, 0] == 0}
+        return lambda view, deterministic: predict(policy.history.reading(view), **more, deterministic=deterministic)
+
+    def add(self, obs: Any, next_obs: Any, actions: np.ndarray, rewards: Any, dones: Any, infos: list[Any]) -> None:
+        """Keep the step that ``act`` began. SB3 calls this as it would a replay buffer's ``add``."""
+        truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool) & dones
+        step = self.step(obs, self._executed, rewards, next_obs, dones & ~truncated, truncated)
+        self.keep(step._replace(glitch=np.array([UNSURE in info for info in infos])), actions, infos)
+
+    def step(self, obs: Any, actions: Any, rewards: Any, next_obs: Any, terminated: Any, truncated: Any) -> Step:
+        is_first = self._past()[:, 0] == 0
+        return Step(obs, actions, rewards, next_obs, terminated, truncated, is_first, np.zeros_like(is_first))
+
+    def keep(self, step: Step, actions: np.ndarray | None = None, infos: list[Any] | None = None) -> None:
+        """
+        :param actions: The step's, as the replay buffer holds them
+        :param infos: The environments' own
+        """
+        learner, policy = self.learner, self.learner.policy
+        actions = to_buffer(step.actions, policy.action_space) if actions is None else actions
+        obs, dones = self.screen.repaired(step.obs), step.terminated | step.truncated
+        good = self.screen.judge(step.obs, obs, actions, step.rewards, step.next_obs, (step.terminated, step.truncated))
+        good &= ~step.glitch
+        if self.journal is not None:
+            self.journal.append(step._replace(glitch=~good))
+        self._past()[step.is_first] = 0
+        obs = self.remember(obs, step.actions)
+        next_obs = self._view(step.next_obs)
+        self._past()[dones] = 0
+
+        infos = infos or [{"TimeLimit.truncated": flag} for flag in step.truncated]
+        rows: tuple[Any, ...] = obs, next_obs, actions, step.rewards, dones, infos
+        if not good.all():
+            if not good.any() or not isinstance(learner.replay.buffer, DemoReplayBuffer):
+                close_episodes(learner.replay.buffer)
+                learner.progress.count(dones)
+                return
+            # A row cannot be left out, so a good one stands in. The buffer sees the jump, and ends the episode there.
+            chosen = np.where(good, np.arange(len(good)), good.argmax())
+            rows = *(arrays.take(part, chosen) for part in rows[:-1]), [infos[row] for row in chosen]
+        learner.add(*rows)
+        if self.listener is not None:
+            self.listener(rows)
+
+    def remember(self, obs: Any, actions: np.ndarray) -> Any:
+        """Add the actions that were taken at some observations to the past, and return the view of those."""
+        history, view, past = self.learner.policy.history, self._view(obs), self._past()
+        taken = actions.reshape(len(past), -1)
+        if history.length > 1:
+            past[:] = history.after(th.from_numpy(view), self.past, th.tensor(taken)).numpy()
+        else:  # the same, without torch's overhead
+            past[:, 0], past[:, 1:] = 1, taken
+        return view
+
+    def check_run(self) -> None:
+        """Raise if the glitches have gone on for too long to act on forecasts."""
+        if (run := self.screen.runs.max()) >= self.screen.tuning.longest_run:
+            self.screen.runs[:] = 0
+            raise ValueError(
+                f"The last {run} steps each had a reading or a reward that was NaN, infinite or wild. Nothing was "
+                "learnt from them, and the model and every earlier step are intact. Check the sensors, then go on."
+            )
