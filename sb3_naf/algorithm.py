@@ -100,6 +100,7 @@ class QAlgorithm(OffPolicyAlgorithm):
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
+    _watched: ClassVar[set[str]]
 
     settings: Any
     policy: QPolicy
@@ -193,6 +194,7 @@ class QAlgorithm(OffPolicyAlgorithm):
                 self.set_demonstrations(self._unread_demonstrations)
 
     def __init_subclass__(cls) -> None:
+        cls._watched = {*_WIRED, *cls.settings_class.arguments()}
         for hook in {"_loss", "_target", "_next_value", "_extras"} & vars(cls).keys():
             raise TypeError(f"{cls.__name__}.{hook} would never be called. Return an Objective from make_objective.")
 
@@ -209,13 +211,12 @@ class QAlgorithm(OffPolicyAlgorithm):
         return {name: value for name, value in given.items() if name in own}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        rule = self.settings_class.rules().get(name)
-        if "learner" not in vars(self) or not (name in _WIRED or (rule and rule.is_argument)):
-            super().__setattr__(name, value)
-        elif rule:
-            self._configure({name: value})
-        else:
+        if name not in self._watched or "learner" not in vars(self):
+            object.__setattr__(self, name, value)
+        elif name in _WIRED:
             self._rewire(**{name: value})
+        else:
+            self._configure({name: value})
 
     def _rewire(self, **attributes: Any) -> None:
         """Change attributes that the parts depend on, or raise and leave them as they were."""

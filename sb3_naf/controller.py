@@ -15,6 +15,7 @@ from sb3_naf.algorithm import QAlgorithm
 from sb3_naf.demonstrations import arrays
 from sb3_naf.keeper import Keeper
 from sb3_naf.learning.background import Background
+from sb3_naf.storage.journal import Step
 
 
 class Controller:
@@ -141,7 +142,7 @@ class Controller:
         ends = np.array([bool(terminated)]), np.array([bool(truncated) and not terminated])
         rewards = self._rewards(reward, obs, actions, next_obs, ends[0])
         with self._guard:
-            model.pilot.keep(model.pilot.step(obs, actions, rewards, next_obs, *ends))
+            model.pilot.keep(Step(obs, actions, rewards, next_obs, *ends))
             self._asked = None
             model.num_timesteps += 1
             if self._keeper is not None:

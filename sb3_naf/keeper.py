@@ -61,7 +61,7 @@ class Keeper:
         model.restore(state)
         for step in journal.steps(max(buffered, covered), journal.n_steps):
             model.pilot.keep(step)
-        model.pilot.screen.runs[:] = 0
+        model.pilot.screen.end_runs()
         self._note_position()
         return max(journal.n_steps - seen, 0) * model.n_envs
 

@@ -42,7 +42,7 @@ class Limits:
             raise ValueError(f"observations must be a Box with the readings' range, not {self.observations!r}.")
 
     def __bool__(self) -> bool:
-        return any(limit is not None for limit in vars(self).values())
+        return self.max_change is not None or self.max_drift is not None or self.observations is not None
 
     def check(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         if self and not isinstance(action_space, spaces.Box):

@@ -76,7 +76,7 @@ class Explorer:
             chosen, actions = None, self._with_noise(self._uniform(n_envs), action_noise)
         else:
             chosen, epsilon = self._sample(choose, n_envs, epsilon, own_noise=predict is None)
-            actions = self._with_noise(chosen.copy(), action_noise)
+            actions = self._with_noise(chosen.copy() if epsilon else chosen, action_noise)
             if epsilon > 0:
                 for row in np.flatnonzero(np.random.random(n_envs) < epsilon):
                     actions[row] = self._uniform(1)[0]

@@ -1,12 +1,15 @@
 """Telling a sensor's glitch from what the machine really did."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
+from operator import le
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from sb3_naf.checks import is_finite
 from sb3_naf.demonstrations import Demonstrations, arrays
 from sb3_naf.settings import GlitchConstants
 
@@ -55,14 +58,16 @@ class Screen:
         #: For each environment: its last readings and action, the glitches of its last step, and its run of bad steps.
         self._last: list[tuple[np.ndarray, np.ndarray] | None] = [None] * n_envs
         self._doubted: list[tuple[np.ndarray, float] | None] = [None] * n_envs
-        self.runs = np.zeros(n_envs, int)
+        self.runs = [0] * n_envs
 
     def _flat(self, obs: Any, n_rows: int) -> np.ndarray:
-        parts = [(obs[key] if isinstance(obs, dict) else obs).reshape(n_rows, -1) for key in self._boxes]
+        if isinstance(obs, np.ndarray) and self._boxes:
+            return obs.reshape(n_rows, -1)
+        parts = [obs[key].reshape(n_rows, -1) for key in self._boxes]
         return np.concatenate(parts, 1, dtype=np.float64) if parts else np.empty((n_rows, 0))
 
     def _widen(self, readings: np.ndarray) -> None:
-        largest, known = np.abs(readings).max(0), self.seen.readings
+        largest, known = np.abs(readings).max(0).astype(np.float64), self.seen.readings
         if known is None or (largest > known).any():
             self.seen.readings = largest if known is None else np.maximum(largest, known)
             self.refresh()
@@ -70,6 +75,7 @@ class Screen:
     def refresh(self) -> None:
         """Work out, from what has been seen, the size at which each reading is wild."""
         largest, declared = self.seen.readings, self._declared
+        self._largest = None if largest is None else largest.tolist()
         if largest is None or not largest.size:
             self._limit = np.where(declared > 0, self.tuning.wild_reading * declared, np.finfo(float).max)
             return
@@ -92,11 +98,11 @@ class Screen:
     def rewards_are_sound(self, rewards: np.ndarray) -> bool:
         return bool((np.abs(rewards) <= self._reward_limit(True)).all())
 
-    def _reward_limit(self, terminated: Any) -> Any:
+    def _reward_limit(self, ended: bool) -> float:
         # While all rewards have been 0, the first other one may have any size.
         if not self.seen.reward:
-            return np.finfo(np.float32).max
-        return max(self.seen.reward, 1.0) * np.where(terminated, self.tuning.wild_last_reward, self.tuning.wild_reward)
+            return float(np.finfo(np.float32).max)
+        return max(self.seen.reward, 1.0) * (self.tuning.wild_last_reward if ended else self.tuning.wild_reward)
 
     def repaired(self, obs: Any) -> Any:
         """
@@ -104,8 +110,9 @@ class Screen:
         last action, which is wrong where actions are increments.
         """
         readings = self._flat(obs, len(self._last))
-        if (sound := np.abs(readings) <= self._limit).all():
+        if all(map(self._is_familiar, readings)) or (sound := np.abs(readings) <= self._limit).all():
             return obs
+        readings = readings.astype(np.float64)
         for row in np.flatnonzero(~sound.all(1)).tolist():
             readings[row] = np.where(sound[row], readings[row], self._forecast(row))
         parts, start = arrays.parts(obs).copy(), 0
@@ -119,7 +126,9 @@ class Screen:
         last = self._last[row]
         if not self._recent:
             return np.zeros_like(self._limit) if last is None else last[0]
-        readings, actions, following = (np.stack(column) for column in zip(*self._recent, strict=True))
+        readings, actions, following = (
+            np.stack(column, dtype=np.float64) for column in zip(*self._recent, strict=True)
+        )
         if last is None:
             return readings.mean(0)
         inputs, changes = np.hstack((readings, actions)), following - readings
@@ -132,7 +141,7 @@ class Screen:
 
     def judge(
         self, obs: Any, repaired: Any, actions: np.ndarray, rewards: np.ndarray, next_obs: Any, ends: tuple[Any, Any]
-    ) -> np.ndarray:
+    ) -> list[bool]:
         """
         Which rows of a step to learn from.
 
@@ -142,35 +151,37 @@ class Screen:
         n_rows, (terminated, truncated) = len(rewards), ends
         readings, following = self._flat(obs, n_rows), self._flat(next_obs, n_rows)
         acted_on = readings if repaired is obs else self._flat(repaired, n_rows)
-        good = (np.maximum(np.abs(readings), np.abs(following)) <= self._limit).all(1)
-        good &= np.abs(rewards) <= self._reward_limit(terminated)
-        for row in range(n_rows):
+        good = [True] * n_rows
+        for row, reward in enumerate(rewards.tolist()):
+            before, after = readings[row], following[row]
+            # Nearly every step ends here, and NumPy's overhead would be a tenth of its time.
+            if not (abs(reward) <= self.seen.reward and self._is_familiar(before) and self._is_familiar(after)):
+                good[row] = self._believes(row, before, reward, after, terminated[row])
             if good[row]:
                 self._doubted[row], self.runs[row] = None, 0
-            else:
-                good[row] = self._judge_again(row, readings[row], float(rewards[row]), following[row], terminated[row])
-            if good[row]:
-                self._recent.append((readings[row], actions[row], following[row]))
+                self._recent.append((before, actions[row], after))
             self._last[row] = None if terminated[row] or truncated[row] else (acted_on[row], actions[row])
-        if good.any():
-            self._widen(
-                np.concatenate((readings, following))
-                if good.all()
-                else np.concatenate((readings[good], following[good]))
-            )
-            self.seen.reward = max(self.seen.reward, float(np.abs(rewards[good]).max()))
         return good
 
-    def _judge_again(self, row: int, readings: np.ndarray, reward: float, following: np.ndarray, ended: bool) -> bool:
-        """Whether a step with a wild or non-finite value is real after all. If not, count it."""
+    def _is_familiar(self, readings: np.ndarray) -> bool:
+        """Whether none is larger than it has been."""
+        if self._largest is None:
+            return False
+        if readings.size > 64:
+            return bool((np.abs(readings) <= self.seen.readings).all())
+        return all(map(le, map(abs, readings.tolist()), self._largest))
+
+    def _believes(self, row: int, readings: np.ndarray, reward: float, following: np.ndarray, ended: bool) -> bool:
+        """Whether a step with something new in it is real. If not, count it."""
         wild_before, wild_after = (~(np.abs(part) <= self._limit) for part in (readings, following))
         wild_reward, earlier = not abs(reward) <= self._reward_limit(ended), self._doubted[row]
-        if np.isfinite([*readings, *following, reward]).all():
+        if math.isfinite(reward) and is_finite(readings) and is_finite(following):
             # A failed sensor repeats its code. A machine that has really gone far moves on from there.
             moves = not (wild_before | wild_after).any() or (wild_before & wild_after & (readings != following)).any()
             goes_on = earlier is not None and 0 < earlier[1] / (reward or np.inf) < 10 and earlier[1] != reward
             if moves and (not wild_reward or goes_on or self._has_a_place(reward, following)):
-                self._doubted[row], self.runs[row] = None, 0
+                self._widen(np.stack((readings, following)))
+                self.seen.reward = max(self.seen.reward, abs(reward))
                 return True
         is_counted = earlier is not None and earlier[0].any()
         self.seen.n_glitches += int(wild_after.any() or wild_reward) + int(wild_before.any() and not is_counted)
@@ -190,6 +201,9 @@ class Screen:
         to_rare, to_ordinary = (np.linalg.norm((states - following) / spread, axis=1) for states in (earlier, ordinary))
         # Readings that are not floating-point give no distances, and then recurring is all the evidence there is.
         return not len(following) or bool(np.sort(to_rare)[witnesses - 1] < to_ordinary.min(initial=np.inf))
+
+    def end_runs(self) -> None:
+        self.runs = [0] * len(self.runs)
 
     def forget_episodes(self) -> None:
         self._last = [None] * len(self._last)

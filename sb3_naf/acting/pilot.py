@@ -95,39 +95,38 @@ class Pilot:
     def add(self, obs: Any, next_obs: Any, actions: np.ndarray, rewards: Any, dones: Any, infos: list[Any]) -> None:
         """Keep the step that ``act`` began. SB3 calls this as it would a replay buffer's ``add``."""
         truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool) & dones
-        step = self.step(obs, self._executed, rewards, next_obs, dones & ~truncated, truncated)
-        self.keep(step._replace(glitch=np.array([UNSURE in info for info in infos])), actions, infos)
-
-    def step(self, obs: Any, actions: Any, rewards: Any, next_obs: Any, terminated: Any, truncated: Any) -> Step:
-        is_first = self._past()[:, 0] == 0
-        return Step(obs, actions, rewards, next_obs, terminated, truncated, is_first, np.zeros_like(is_first))
+        step = Step(obs, self._executed, rewards, next_obs, dones ^ truncated, truncated)
+        self.keep(step._replace(glitch=[UNSURE in info for info in infos]), actions, infos)
 
     def keep(self, step: Step, actions: np.ndarray | None = None, infos: list[Any] | None = None) -> None:
         """
         :param actions: The step's, as the replay buffer holds them
         :param infos: The environments' own
         """
-        learner, policy = self.learner, self.learner.policy
-        actions = to_buffer(step.actions, policy.action_space) if actions is None else actions
+        learner, past = self.learner, self._past()
+        actions = to_buffer(step.actions, learner.policy.action_space) if actions is None else actions
         obs, dones = self.screen.repaired(step.obs), step.terminated | step.truncated
         good = self.screen.judge(step.obs, obs, actions, step.rewards, step.next_obs, (step.terminated, step.truncated))
-        good &= ~step.glitch
+        if step.glitch is not None:
+            good = [is_good and not is_marked for is_good, is_marked in zip(good, step.glitch, strict=True)]
+        if step.is_first is not None:
+            past[step.is_first] = 0
         if self.journal is not None:
-            self.journal.append(step._replace(glitch=~good))
-        self._past()[step.is_first] = 0
+            self.journal.append(step._replace(is_first=past[:, 0] == 0, glitch=np.logical_not(good)))
         obs = self.remember(obs, step.actions)
         next_obs = self._view(step.next_obs)
-        self._past()[dones] = 0
+        if any(dones.tolist()):
+            past[dones] = 0
 
         infos = infos or [{"TimeLimit.truncated": flag} for flag in step.truncated]
         rows: tuple[Any, ...] = obs, next_obs, actions, step.rewards, dones, infos
-        if not good.all():
-            if not good.any() or not isinstance(learner.replay.buffer, DemoReplayBuffer):
+        if not all(good):
+            if not any(good) or not isinstance(learner.replay.buffer, DemoReplayBuffer):
                 close_episodes(learner.replay.buffer)
                 learner.progress.count(dones)
                 return
             # A row cannot be left out, so a good one stands in. The buffer sees the jump, and ends the episode there.
-            chosen = np.where(good, np.arange(len(good)), good.argmax())
+            chosen = np.where(good, np.arange(len(good)), good.index(True))
             rows = *(arrays.take(part, chosen) for part in rows[:-1]), [infos[row] for row in chosen]
         learner.add(*rows)
         if self.listener is not None:
@@ -145,8 +144,8 @@ class Pilot:
 
     def check_run(self) -> None:
         """Raise if the glitches have gone on for too long to act on forecasts."""
-        if (run := self.screen.runs.max()) >= self.screen.tuning.longest_run:
-            self.screen.runs[:] = 0
+        if (run := max(self.screen.runs)) >= self.screen.tuning.longest_run:
+            self.screen.end_runs()
             raise ValueError(
                 f"The last {run} steps each had a reading or a reward that was NaN, infinite or wild. Nothing was "
                 "learnt from them, and the model and every earlier step are intact. Check the sensors, then go on."

@@ -45,7 +45,7 @@ class Stepper:
             with statistics_screened(self._normalizer, screen) as spoilt:
                 result = self._step(actions)
         new_obs, _, dones, infos = result
-        for row in np.flatnonzero(dones).tolist():
+        for row in dones.nonzero()[0].tolist():
             last = parts(infos[row].get("terminal_observation"))
             # Another process overwrites it before we can copy it. A time limit would then bootstrap from a new episode.
             may_be_lost = self._inner is None and infos[row].get("TimeLimit.truncated")

@@ -26,7 +26,7 @@ class Progress:
     def count(self, dones: np.ndarray) -> None:
         """Count one step of each environment."""
         self.n_steps += len(dones)
-        self.n_episodes += int(np.count_nonzero(dones))
+        self.n_episodes += sum(map(bool, dones.tolist()))
 
     @property
     def episode_length(self) -> float:

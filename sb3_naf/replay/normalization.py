@@ -64,6 +64,8 @@ class Normalization:
             raise ValueError("This VecNormalize normalises other readings. Give it the norm_obs and keys of training.")
 
     def start_training(self, wrapper: VecNormalize | None, demonstrations: Callable[[], Any], is_trained: bool) -> None:
+        if wrapper is None and self.wrapped is False:
+            return
         rewards = wrapper is not None and wrapper.norm_reward
         if is_trained:
             self.check(wrapper)

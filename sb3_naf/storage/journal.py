@@ -32,8 +32,8 @@ class Step(NamedTuple):
     next_obs: Any
     terminated: np.ndarray
     truncated: np.ndarray
-    is_first: np.ndarray
-    glitch: np.ndarray
+    is_first: Any = None
+    glitch: Any = None
 
 
 def layout_of(observation_space: Any, action_space: Any, n_envs: int) -> dict[str, Any]:
