@@ -80,6 +80,10 @@ def tagged(table):
         "%m/%d/%Y %I:%M:%S %p",
         "%d-%b-%y %H:%M:%S",
         "%B %d, %Y %H:%M:%S",
+        "%a, %d %b %Y %H:%M:%S:000 GMT",
+        "%d.%m.%Y %H.%M.%S",
+        "%Y%m%dT%H%M%SZ",
+        "%Y%m%d%H%M%S",
     ],
 )
 @pytest.mark.parametrize("start", ["2026-03-31 23:55", "2026-03-31 11:55"])
@@ -248,6 +252,22 @@ def test_a_column_that_is_filled_in_only_while_the_plant_is_down(read):
     assert steps(read(table, {"exclude": "down"})) == without(*range(9, 20))
 
 
+@pytest.mark.parametrize("shape", [lambda table: table, tagged])
+def test_polled_tags_beside_one_that_is_logged_on_change(read, shape):
+    true = plant().assign(valve=np.cumsum(np.random.default_rng(0).random(120) < 0.7))
+    logged = true.assign(valve=true.valve.mask(true.valve.diff() == 0), setpoint=true.setpoint[::10])
+    demos = read(shape(logged), period="5s")
+    assert (demos.actions.ravel().tolist(), bool(demos.report)) == (true.valve[:-1].tolist(), False)
+    np.testing.assert_array_equal(demos.states, true[["level", "setpoint"]])
+
+
+def test_a_quality_column_and_a_tag_that_is_a_switch(read):
+    table = tagged(plant())
+    table["quality"] = np.where((table.tag == "level") & (table.time == plant().time[30]), "Bad", "Good")
+    assert steps(read(table, {"exclude": {"quality": "Bad"}})) == without(29, 30)
+    assert read(tagged(plant().assign(setpoint=np.arange(120) < 60))).states[:, 1].tolist() == [1] * 60 + [0] * 60
+
+
 def test_a_tick_holds_each_value_and_never_looks_ahead(read):
     readings = [(0, "level", 1), (0, "setpoint", 9), (0, "valve", 10), (0.4, "level", 2), (1.01, "level", 3)]
     readings += [(2, "valve", 20), (2.5, "level", 4), (2.9, "level", 5), (4.2, "level", 6)]
@@ -266,6 +286,7 @@ def test_a_period_does_not_bridge_an_outage_or_a_bad_reading(read):
     on_change = plant()
     on_change.loc[on_change.setpoint.diff() == 0, "setpoint"] = np.nan
     assert steps(read(tagged(on_change.drop(range(40, 50))), period="5s")) == without(*range(39, 50))
+    assert steps(read(tagged(on_change.drop(40)), period="5s")) == without(39, 40)
     dead = on_change.assign(level=on_change.level.mask(on_change.index.isin(range(40, 50))))
     assert steps(read(tagged(dead), period="5s")) == without(*range(39, 50))
     for value in ("Bad", -9999):
@@ -342,7 +363,7 @@ def test_an_endless_line_is_refused(tmp_path):
         load(tmp_path / "log.csv.gz")
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 248, 1004])
 def test_whatever_is_shuffled_duplicated_or_blanked_each_transition_happened(read, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(tables, "BLOCK", int(rng.choice([2000, 2**20])))

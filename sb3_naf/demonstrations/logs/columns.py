@@ -101,7 +101,7 @@ def find_column(header: Sequence[str], title: Any) -> int:
 
 def loose(title: Any) -> tuple[str, ...]:
     """The same for ``Level 1`` and ``level_1``, but not for ``T+`` and ``T-``, nor for the symbols ``T`` and ``t``."""
-    text = unicodedata.normalize("NFKC", str(title)).strip()
+    text = unicodedata.normalize("NFKC", str(title)).strip().removeprefix("# ")  # as NumPy writes a header
     return tuple(re.findall(r"[^\W\d_]+|\d+|[^\s_()\[\]]", text.casefold() if len(text) > 1 else text))
 
 

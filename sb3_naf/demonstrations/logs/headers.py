@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -65,6 +66,9 @@ def completed_header(table: Table, titles: list[str], start: int, layout: Layout
     """The header with its row of units, if it has one, and with a step column that only its cells reveal."""
     for row in table.top[start : start + 1] if table.is_text and start else ():
         start += not any(re.match(r"[-+(\N{MINUS SIGN}]?[.,]?\d[\d.,:/eE+\-TZ )]*$", text) for text in row)  # units
+    for number, title in enumerate(columns.listed(named.get("exclude"))) if TAG in layout else ():
+        with suppress(LookupError):  # then it is a tag, not a column such as the readings' quality
+            layout[Field("exclude", None, number)] = columns.find_column(titles, title)
     sample = table.top[start:]
     if "step" not in named and STEP not in layout:
         found = columns.time_columns(titles, sample, set(layout.values()))

@@ -17,9 +17,11 @@ from sb3_naf.demonstrations.logs.columns import (
     STEP,
     TAG,
     TAG_TABLE_ROLES,
+    VALUE,
     WIDE_ROLES,
     Field,
     find_layout,
+    listed,
 )
 from sb3_naf.demonstrations.logs.options import LogOptions
 from sb3_naf.demonstrations.logs.order import NOT_A_CLOCK, merge_repeats, sort_rows
@@ -66,8 +68,14 @@ def read_log(tables: Iterable[Table], name: str, env: Environment, rule: EndRule
 def _tag_codes(rows: Rows, keys: list[str | None], options: LogOptions) -> dict[Field, int]:
     if TAG not in rows.values:
         return {}
+    named, qualities = dict(options.columns), rows.of("exclude")
+    for key in qualities:
+        rows.values[VALUE][_is_marked(rows.values.pop(key))] = np.inf
+    if qualities:
+        numbers = {key.number for key in qualities}
+        named["exclude"] = [title for number, title in enumerate(listed(named["exclude"])) if number not in numbers]
     try:
-        codes = find_layout(rows.tags, [r for r in WIDE_ROLES if r not in TAG_TABLE_ROLES], keys, options.columns)
+        codes = find_layout(rows.tags, [role for role in WIDE_ROLES if role not in TAG_TABLE_ROLES], keys, named)
     except LookupError as error:
         raise ValueError(
             f"{rows.places.name}: among its tags {error.args[0]}. They are {rows.tags[:30]}. Name yours with "
@@ -75,6 +83,11 @@ def _tag_codes(rows: Rows, keys: list[str | None], options: LogOptions) -> dict[
         ) from None
     rows.titles |= {key: rows.tags[code] for key, code in codes.items()}
     return codes
+
+
+def _is_marked(values: np.ndarray) -> np.ndarray:
+    """The rows that an ``exclude`` column marks. It may be filled in only there."""
+    return values != 0 if (values == 0).any() else ~np.isnan(values)
 
 
 def _shifted(flags: np.ndarray, last: bool = False) -> np.ndarray:
@@ -147,8 +160,7 @@ class _Log:
 
     def _exclude(self) -> int:
         for key, values in self.rows.of("exclude").items():
-            unmarked = values == 0 if (values == 0).any() else np.isnan(values)  # it may be filled in only where set
-            self.rows.spoil(~unmarked, "excluded row", self.rows.titles[key])
+            self.rows.spoil(_is_marked(values), "excluded row", self.rows.titles[key])
         return sum(cut.count for cut in self.places.report.cuts if cut.reason == "excluded row")
 
     def _bad_cells(self, options: LogOptions, role: str, spared: Any) -> np.ndarray:
@@ -221,8 +233,8 @@ class _Log:
         """Without an episode column, a run longer than the limit may hide resets."""
         counts = np.arange(len(self.rows))
         if self.rows.clock is not None and ((np.flatnonzero(self.gap) + 1) % limit).any():  # not just pauses to reset
-            missing = np.round(np.nan_to_num(np.diff(self.rows.clock) / self.usual)).astype(np.int64) - 1
-            counts[1:] += np.cumsum(np.maximum(missing, 0) * self.gap[:-1])
+            missing = np.round(np.nan_to_num(np.diff(self.rows.clock) / self.usual)) - 1
+            counts = counts + np.append(0, np.cumsum(np.maximum(missing, 0) * self.gap[:-1]))
         over = at_limit(np.roll(self.last, 1), counts, limit)
         over = over[~self.closed[over]]
         if rule.limit_is_stated:
@@ -269,7 +281,7 @@ class _Log:
         restarts = 2 * np.count_nonzero(pauses[1:] <= 0) >= len(pauses) - 1
         counts = np.append(starts, stops)
         if restarts and -0.5 < origin < 1.5 and np.allclose(counts, np.round(counts), rtol=0, atol=1e-3):
-            return np.round(stops - origin + 1).astype(np.int64), np.ones_like(whole)
+            return np.round(stops - origin + 1).clip(max=2**62).astype(np.int64), np.ones_like(whole)
         # A clock may run on during a reset, but a counter skips a final row at most
         late = (starts > 1.5) & ~((pauses > 0) & (pauses < 2.5))
         late[1:] &= restarts or self.usual == 1

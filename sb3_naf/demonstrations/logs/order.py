@@ -5,7 +5,7 @@ import numpy as np
 from sb3_naf.demonstrations import arrays
 from sb3_naf.demonstrations.logs.columns import EPISODE, FLAG_ROLES, STEP
 from sb3_naf.demonstrations.logs.rows import Rows
-from sb3_naf.demonstrations.logs.times import usual_rise, without_clock_changes
+from sb3_naf.demonstrations.logs.times import is_off, usual_rise, without_clock_changes
 
 NOT_A_CLOCK = 'If the column means something else, give load_demonstrations columns={"step": None}.'
 
@@ -83,8 +83,12 @@ def _restarts(rows: Rows, falls: np.ndarray) -> np.ndarray | None:
         ended |= flags == 1
     if not (falls.any() or ended.any()):
         return None
-    usual = np.nan_to_num(usual_rise(np.diff(rows.clock)), nan=1)
-    at_origin = rows.clock[1:] < rows.clock.min() + 1.5 * usual
+    rises = np.diff(rows.clock)
+    usual = np.nan_to_num(usual_rise(rises), nan=1)
+    if 3 * np.count_nonzero((rises > 0) & is_off(rises, usual)) > np.count_nonzero(rises > 0):  # shuffled
+        return None
+    del rises
+    at_origin = rows.clock[1:] < rows.clock.min() + usual / 2
     restarts = falls | (ended[:-1] & (rows.clock[1:] == rows.clock[:-1]) & (at_origin | ~ended[1:]))
     if 2 * np.count_nonzero(restarts & (at_origin | ended[:-1])) <= np.count_nonzero(restarts):
         return None

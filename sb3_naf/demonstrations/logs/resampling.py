@@ -14,6 +14,8 @@ from sb3_naf.demonstrations.logs.times import is_off, usual_rise
 
 #: A silence of this many of the usual intervals is an outage, not a value that stayed as it was.
 PATIENCE = 5
+#: A column is busy if more than this share of its intervals are the usual one.
+BUSY = 0.9
 #: The clock may have this many ticks for each moment in the log, or ``ALWAYS_TICKS`` if that is more.
 MAX_TICKS_PER_MOMENT = 100
 ALWAYS_TICKS = 10_000
@@ -42,47 +44,74 @@ def resampled(rows: Rows, codes: dict[Field, int], options: LogOptions) -> Rows:
     ticks, latest = _ticks(clock, new_group, rises, period, name, len(codes or rows.values))
 
     fields = codes or [key for key in rows.values if key.role not in FLAG_ROLES]
-    series = {key: _readings(rows, key, codes) for key in fields}
+    series = {key: _Series(rows, key, codes) for key in fields}
     n_moments = 1 + np.count_nonzero((rises > 0) | new_group)
-    # Nothing that is logged only on change repeats a value, and seldom does everything change at once
-    polled = any(_repeats(readings) for readings, _ in series.values()) or all(
-        len(readings) > 0.6 * n_moments for readings, _ in series.values()
-    )
-    closing = clock[np.searchsorted(rows.groups, rows.groups, side="right") - 1]
+    together = all(len(column.values) > 0.85 * n_moments for column in series.values())
+    several_busy = sum(column.evenness > BUSY for column in series.values()) > 1
     result = replace(rows, records=rows.records[latest], groups=rows.groups[latest], clock=ticks, tags=[], values={})
     result.short, result.spoilt = np.zeros((2, len(ticks)), dtype=bool)
-    for key, (readings, arrivals) in series.items():
-        held = np.searchsorted(arrivals, latest, side="right") - 1
-        unseen = (held < 0) | (readings.groups[held] != result.groups)
-        stale = ticks >= _expiry(readings, closing[arrivals], period, polled)[held]
+    for key, column in series.items():
+        held = np.searchsorted(column.arrivals, latest, side="right") - 1
+        unseen = (held < 0) | (rows.groups[column.arrivals[held]] != result.groups)
+        stale = ticks >= column.expiry(period, together, several_busy)[held]
         result.spoil(unseen | stale, "tick without a recent reading", rows.titles[key])
-        result.values[key] = values = readings.values[VALUE][held]
+        result.values[key] = values = column.values[held]
         if values.ndim == 1:  # so that the report gives the line of a bad reading, not of the tick's last one
             bad = np.isinf(values) | sentinels(values, options.bad_values)
-            result.records[bad] = readings.records[held[bad]]
+            result.records[bad] = rows.records[column.arrivals[held[bad]]]
     return result
 
 
-def _readings(rows: Rows, key: Field, codes: dict[Field, int]) -> tuple[Rows, np.ndarray]:
-    """The readings of a column or a tag, each moment once, and the row at which each arrives."""
-    values = rows.values[VALUE if codes else key]
-    present = rows.values[TAG] == codes[key] if codes else ~np.isnan(values).reshape(len(rows), -1).all(axis=1)
-    if not present.any():
-        raise ValueError(f"{rows.places.name}: {rows.titles[key]} is empty in every row. Name another column.")
-    readings = replace(rows, values={VALUE: values})
-    readings.keep(present)
-    assert readings.clock is not None
-    new = np.append(True, (np.diff(readings.clock) != 0) | (np.diff(readings.groups) != 0))
-    readings.values[VALUE][readings.short] = np.inf
-    merge_repeats(readings)
-    values = readings.values[VALUE]
-    values[readings.spoilt] = values[np.isnan(values)] = np.inf
-    return readings, np.flatnonzero(present)[new]
+class _Series:
+    """The readings of a column or a tag, each moment once."""
 
+    def __init__(self, rows: Rows, key: Field, codes: dict[Field, int]) -> None:
+        values = rows.values[VALUE if codes else key]
+        present = rows.values[TAG] == codes[key] if codes else ~np.isnan(values).reshape(len(rows), -1).all(axis=1)
+        if not present.any():
+            raise ValueError(f"{rows.places.name}: {rows.titles[key]} is empty in every row. Name another column.")
+        readings = replace(rows, values={VALUE: values})
+        readings.keep(index := np.flatnonzero(present))
+        assert rows.clock is not None and readings.clock is not None
+        self.log_clock, self.log_groups = rows.clock, rows.groups
+        #: The row of the log at which each reading arrives
+        self.arrivals = index[np.append(True, (np.diff(readings.clock) != 0) | (np.diff(readings.groups) != 0))]
+        readings.values[VALUE][readings.short] = np.inf
+        merge_repeats(readings)
+        self.times, self.values = readings.clock, readings.values[VALUE]
+        self.values[readings.spoilt] = self.values[np.isnan(self.values)] = np.inf
 
-def _repeats(readings: Rows) -> bool:
-    values = readings.values[VALUE]
-    return len(values) > PATIENCE and np.mean((values[1:] == values[:-1]) & np.isfinite(values[1:])) > 0.1
+        self.goes_on = np.append(np.diff(readings.groups) == 0, False)
+        rises = np.diff(self.times)[self.goes_on[:-1]]
+        self.usual = usual_rise(rises)
+        #: The share of its intervals that are the usual one
+        self.evenness = np.mean(~is_off(rises, self.usual)) if len(rises) >= PATIENCE else 0
+
+    def expiry(self, period: float, together: bool, several_busy: bool) -> np.ndarray:
+        """
+        The time from which each reading is no longer held. Only a column that is sampled evenly has one.
+
+        A missing sample of a polled column is a gap. Any other may be logged only on change, and have stayed as it was.
+
+        :param period: The clock's step
+        :param together: Whether all columns are sampled together, as they seldom are on change
+        :param several_busy: Whether several columns are even, so that a silence of them all is hardly chance
+        """
+        values, times = self.values.reshape(len(self.times), -1)[:, 0], self.times
+        last_rows = np.searchsorted(self.log_groups, self.log_groups[self.arrivals], side="right") - 1
+        waits = np.where(self.goes_on, np.roll(times, -1), self.log_clock[last_rows] + self.usual) - times
+        missed, silent = waits >= 1.5 * self.usual, np.zeros(len(times), dtype=bool)
+        finite = np.isfinite(values)
+        if self.evenness > 0.5 and (together or np.mean((values[1:] == values[:-1]) & finite[1:]) > 0.1):
+            silent = missed
+        elif self.evenness > BUSY:
+            # A valve can rest on its stop for long
+            inside = (values > values[finite].min(initial=np.inf)) & (values < values[finite].max(initial=-np.inf))
+            silent = inside & (waits > PATIENCE * max(self.usual, period))
+            for reading in np.flatnonzero(missed & self.goes_on & several_busy):
+                between = self.log_clock[self.arrivals[reading] : self.arrivals[reading + 1] + 1]
+                silent[reading] |= np.diff(between).max() >= 1.5 * self.usual
+        return np.where(silent, times + 0.999 * max(self.usual, period), np.inf)
 
 
 def _own_period(rises: np.ndarray, name: str) -> float:
@@ -123,27 +152,3 @@ def _ticks(
     numbers = np.arange(counts.sum())
     latest = np.searchsorted(seen_at + np.repeat(shifts, sizes), numbers, side="right") - 1
     return np.repeat(origins, counts) + (numbers - np.repeat(shifts, counts)) * period, latest
-
-
-def _expiry(readings: Rows, closing: np.ndarray, period: float, polled: bool) -> np.ndarray:
-    """
-    The time from which each reading is no longer held. Only a column that is sampled at even intervals has one.
-
-    In a polled log a missing sample is a gap. In another the value may have stayed as it was, so only a long silence
-    is, and not at an extreme, where a valve can rest.
-
-    :param closing: For each reading, the time at which its episode's log ends
-    """
-    assert readings.clock is not None
-    values = readings.values[VALUE].reshape(len(readings), -1)[:, 0]
-    goes_on, rises = np.diff(readings.groups) == 0, np.diff(readings.clock)
-    usual, silent = usual_rise(rises[goes_on]), np.zeros(len(values), dtype=bool)
-    evenness = np.mean(~is_off(rises[goes_on], usual)) if np.count_nonzero(goes_on) >= PATIENCE else 0
-    waits = np.where(np.append(goes_on, False), np.append(rises, 0), closing + usual - readings.clock)
-    if polled and evenness > 0.5:
-        silent = waits >= 1.5 * usual
-    elif evenness > 0.95:
-        finite = values[np.isfinite(values)]
-        inside = (values > finite.min(initial=np.inf)) & (values < finite.max(initial=-np.inf))
-        silent = inside & (waits > PATIENCE * max(usual, period))
-    return np.where(silent, readings.clock + 0.999 * max(usual, period), np.inf)

@@ -181,10 +181,13 @@ class RowReader:
         values = cells.flags(column) if key.role in FLAG_ROLES else numbers(column)
         with np.errstate(over="ignore"):
             values = values.astype(self.dtype(key))
-        for title, marks in self.exclude.items() if key == VALUE else ():
-            tags = by_field[TAG].cast(pa.string())
-            chosen = cells.by_text(tags, _matches(title))
-            values[chosen] = _excluded(column.filter(chosen), marks)
+        if key == VALUE:
+            tags = self.labels[TAG](by_field[TAG])
+            for code in np.setdiff1d(tags[np.isinf(values)], tags[np.isfinite(values)]):  # perhaps True and False
+                values[tags == code] = numbers(column.filter(tags == code))
+            for title, marks in self.exclude.items():
+                codes = [c for tag, c in self.labels[TAG].codes.items() if columns.loose(tag) == columns.loose(title)]
+                values[np.isin(tags, codes)] = _excluded(column.filter(np.isin(tags, codes)), marks)
         return values
 
     def result(self) -> Rows:
@@ -214,10 +217,6 @@ class RowReader:
         if any(block.shape[1:] != width and not np.isnan(block).all() for block in blocks):
             raise ValueError(f"{self.places.name}: the lists in {self.titles[key]} differ in length.")
         return np.concatenate([b if b.shape[1:] == width else np.full((len(b), *width), np.nan) for b in blocks])
-
-
-def _matches(title: str) -> Callable[[str], bool]:
-    return lambda tag: columns.loose(tag) == columns.loose(title)
 
 
 def _excluded(column: pa.Array, marks: Any) -> np.ndarray:

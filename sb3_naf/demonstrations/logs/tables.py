@@ -73,13 +73,12 @@ class TextTable:
 
     :param name: What messages call it
     :param open_text: Opens it from the start
-    :param max_size: The most characters that it may have
     """
 
     row_word, is_text = "line", True
 
-    def __init__(self, name: str, open_text: Callable[[], IO[str]], max_size: int) -> None:
-        self.name, self.open_text, self.max_size = name, open_text, max_size
+    def __init__(self, name: str, open_text: Callable[[], IO[str]]) -> None:
+        self.name, self.open_text = name, open_text
         #: Once it has been read: the lines that repeat the header, and the last line if it is no row of data
         self.seams: list[int] = []
         self.footer: int | None = None
@@ -105,17 +104,13 @@ class TextTable:
 
     def _blocks(self, skip: int) -> Iterator[str]:
         """The text after ``skip`` lines, in blocks of whole lines."""
-        size = 0
-        with damaged(self.name, gzip.BadGzipFile, EOFError, zlib.error), self.open_text() as file:
+        with self.open_text() as file:
             for _ in range(skip):
                 file.readline(BLOCK)
             while block := file.read(BLOCK):
                 rest = file.readline(BLOCK)
                 if len(rest) == BLOCK:
                     raise ValueError(f"{self.name}: a line has more than {BLOCK:,} characters. Is it a log?")
-                size += len(block) + len(rest)
-                _check_expansion(self.name, size, self.max_size)
-                arrays.check_memory(size, self.name)  # for the result: a packed file does not tell its size
                 yield (block + rest).replace("\0", "\ufffd")  # a power cut leaves NULs, which make a bad cell
 
     def batches(self, start: int, wanted: list[int]) -> Iterator[Batch]:
@@ -208,26 +203,27 @@ def _max_size(path: Path) -> int:
     return max(ALWAYS_UNPACKED, MAX_EXPANSION * path.stat().st_size)
 
 
-def _check_expansion(name: str, size: int, max_size: int) -> None:
-    if size > max_size:
+def _check_size(path: Path, unpacked: int) -> None:
+    if unpacked > _max_size(path):
         raise ValueError(
-            f"{name}: it unpacks to more than {MAX_EXPANSION} times its size. If it is a log, save it as plain CSV."
+            f"{path}: it unpacks to more than {MAX_EXPANSION} times its size. If it is a log, save it as plain CSV."
         )
 
 
 def _open_text(path: Path) -> TextTable:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    arrays.check_memory(3 * path.stat().st_size, str(path))
+    packed = path.suffix.lower() == ".gz"
+    opener: Any = gzip.open if packed else open
     with damaged(path, gzip.BadGzipFile, EOFError, zlib.error), opener(path, "rb") as file:
         head = file.read(BLOCK // 4).rstrip(_NOT_ASCII)  # not to end within a character
+        size = file.seek(_max_size(path) + 1) if packed else path.stat().st_size  # it stops at the end
+    _check_size(path, size)
+    arrays.check_memory(3 * size, str(path))
     matches = charset_normalizer.from_bytes(head, threshold=1e9, cp_isolation=ENCODINGS)
     found = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if found is None or 4 * str(found)[:1000].count("\0") > len(str(found)[:1000]):
         raise ValueError(f"{path}: it is not text in UTF-8, Windows-1252 or marked UTF-16. Save it as UTF-8.")
     # Escaped bytes keep labels apart that a replacement character would merge
-    return TextTable(
-        str(path), lambda: opener(path, "rt", encoding=found.encoding, errors="backslashreplace"), _max_size(path)
-    )
+    return TextTable(str(path), partial(opener, path, "rt", encoding=found.encoding, errors="backslashreplace"))
 
 
 def _open_sheets(path: Path) -> Iterator[TextTable]:
@@ -235,15 +231,16 @@ def _open_sheets(path: Path) -> Iterator[TextTable]:
 
     errors = (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, OSError)  # bad XML raises a SyntaxError
     with damaged(path, *errors), zipfile.ZipFile(path) as archive, open(path, "rb") as file:
-        _check_expansion(str(path), sum(member.file_size for member in archive.infolist()), _max_size(path))
+        _check_size(path, sum(member.file_size for member in archive.infolist()))
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some writers state them wrongly
             text = io.StringIO()
             writer = csv.writer(text, lineterminator="\n")
             for row in sheet.iter_rows(values_only=True):
                 writer.writerow(map(_text, row))
-                _check_expansion(str(path), text.tell(), _max_size(path))
-            yield TextTable(f"{path} [{sheet.title}]", partial(io.StringIO, text.getvalue()), _max_size(path))
+                if text.tell() > ALWAYS_UNPACKED:  # empty cells take no room in the file
+                    _check_size(path, text.tell())
+            yield TextTable(f"{path} [{sheet.title}]", partial(io.StringIO, text.getvalue()))
 
 
 def _open_parquet(path: Path) -> ArrowTable:

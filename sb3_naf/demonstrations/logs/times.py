@@ -17,9 +17,10 @@ HOUR, DAY = 3600, 86400
 _EPOCH = datetime(1970, 1, 1)
 _PLAIN_DATES = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %b %y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
 _DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
+_WITHOUT_COLONS = r"(^\d{8}|[ T_])(\d\d)[.-]?(\d\d)[.-]?(\d\d)(\D|$)"
 _TO_THE_HOUR = re.compile(r"(?:(.*?)[\sT,_]+)?(\d+)")
 _AFTER_THE_HOUR = re.compile(
-    r"([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))?\s*([AP]M)?\s*(?:[A-Z]{0,5})\s*(?:([-+])(\d\d?):?(\d\d)?)?:", re.IGNORECASE
+    r"([0-5]\d)(?::([0-6]\d(?:[.,:]\d+)?))?\s*([AP]M)?\s*(?:[A-Z]{0,5})\s*(?:([-+])(\d\d?):?(\d\d)?)?:", re.IGNORECASE
 )
 
 
@@ -56,6 +57,8 @@ class Clock:
 
     def _written_out(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Times in any other form than ISO's. Either side of their first colon has few distinct texts to parse."""
+        if not pc.any(pc.match_substring(cells[:100], ":")).as_py():  # 20260325T080005, or 08.00.05
+            cells = pc.replace_substring_regex(cells, _WITHOUT_COLONS, r"\1 \2:\3:\4\5")
         halves = pc.split_pattern(pc.binary_join_element_wise(cells.fill_null(""), "", ":"), ":", max_splits=1)
         before, after = pc.list_element(halves, 0), pc.list_element(halves, 1)
         seconds, half_day, zoned = by_text(after, _after_the_hour).T
@@ -92,10 +95,13 @@ def _kind(cells: pa.Array) -> str:
         return "numbers"
     texts = [text.strip() for text in cells.unique()[:100].to_pylist() if text and text.strip().lower() not in EMPTY]
     kinds = Counter(
-        "numbers" if NUMBER.fullmatch(text) else "times of day" if re.match(r"\d+:", text) else "timestamps"
-        for text in texts
+        "times of day" if re.match(r"\d+:", text) else "numbers" if _is_number(text) else "timestamps" for text in texts
     )
     return max(kinds, key=kinds.__getitem__, default="")
+
+
+def _is_number(text: str) -> bool:
+    return bool(NUMBER.fullmatch(text)) and not re.fullmatch(r"20\d\d[01]\d[0-3]\d{7}", text)  # 20260325080005
 
 
 def _joined(columns: list[pa.Array]) -> pa.Array:
@@ -115,7 +121,7 @@ def _seconds(cells: pa.Array) -> np.ndarray:
 @lru_cache(maxsize=2**12)
 def _date(text: str, dayfirst: bool) -> float:
     either = _DAY_FIRST if dayfirst or "." in text else _MONTH_FIRST  # with dots the day is always first
-    words = " ".join(re.findall(r"[^\W_]+", text))
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\w*|T\s*$", "", text)))
     for form in (*either, *_PLAIN_DATES):
         with suppress(ValueError):
             return (datetime.strptime(words, form) - _EPOCH).total_seconds()
@@ -138,7 +144,7 @@ def _after_the_hour(text: str) -> tuple[float, int, bool]:
         return np.nan if text else 0, 0, False  # some writers leave out the time at midnight
     minutes, seconds, half, sign, zone_hours, zone_minutes = match.groups("0")
     offset = (int(zone_hours) * HOUR + int(zone_minutes) * 60) * (-1 if sign == "-" else 1)
-    past = int(minutes) * 60 + float(seconds.replace(",", "."))
+    past = int(minutes) * 60 + float(re.sub("[,:]", ".", seconds))
     return past - offset, ("0", "AM", "PM").index(half.upper()), sign != "0"
 
 
