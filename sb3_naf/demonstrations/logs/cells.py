@@ -65,6 +65,8 @@ class Numbers:
             text, mark = pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset), "."
         if mark != ".":
             return by_text(cells, self._number)
+        if pc.min(lengths := pc.binary_length(text)).as_py() == 0:
+            text = pc.if_else(pc.equal(lengths, 0), None, text)
         with suppress(pa.ArrowInvalid):
             text[:16].cast(pa.float64())  # a cast is slow where every cell fails
             return text.cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -2,7 +2,6 @@
 
 import bisect
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -111,6 +110,16 @@ class Rows:
         return SECONDS.get(words[-1], 1) if words else 1
 
 
+class _Column:
+    """An array that grows in place. Blocks that were joined afterwards would hold twice the memory."""
+
+    def __init__(self, first: np.ndarray) -> None:
+        self.data, self.dtype, self.shape = bytearray(), first.dtype, first.shape[1:]
+
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.data, self.dtype).reshape(-1, *self.shape)
+
+
 class RowReader:
     """
     Collects the rows of one table after another.
@@ -124,7 +133,7 @@ class RowReader:
         self.places, self.options, self.dtype = Places(name), options, dtype
         self.clock, self.labels = Clock(), {EPISODE: cells.Labels(), TAG: cells.Labels()}
         self.titles: dict[Field, str] = {}
-        self.blocks: dict[Any, list[np.ndarray]] = defaultdict(list)
+        self.columns: dict[Any, _Column] = {}
         self.seams: list[int] = []
         self.end = 0
         exclude = options.columns.get("exclude")
@@ -159,7 +168,7 @@ class RowReader:
                 if key == STEP:
                     self.clock.add([part for other, part in by_field.items() if other.role == "step"], numbers)
                 elif key.role != "step":
-                    self.blocks[key].append(self._parse(key, by_field, numbers))
+                    self._append(key, self._parse(key, by_field, numbers))
             except cells.DoubtfulNumber as error:
                 self.places.refuse(
                     records[column.to_numpy(zero_copy_only=False) == error.args[0]],
@@ -169,8 +178,14 @@ class RowReader:
                 raise
             except pa.ArrowException as error:
                 raise ValueError(f"{self.places.name}: {self.titles[key]} must hold numbers ({error}).") from error
-        self.blocks["records"].append(records)
-        self.blocks["short"].append(short)
+        self._append("records", records)
+        self._append("short", short)
+
+    def _append(self, key: Any, block: np.ndarray) -> None:
+        column = self.columns.setdefault(key, _Column(block))
+        if block.shape[1:] != column.shape:
+            raise ValueError(f"{self.places.name}: the lists in {self.titles[key]} differ in length.")
+        column.data += block.tobytes()
 
     def _parse(self, key: Field, by_field: dict[Field, pa.Array], numbers: cells.Numbers) -> np.ndarray:
         column = by_field[key]
@@ -181,7 +196,7 @@ class RowReader:
         values = cells.flags(column) if key.role in FLAG_ROLES else numbers(column)
         with np.errstate(over="ignore"):
             values = values.astype(self.dtype(key))
-        if key == VALUE:
+        if key == VALUE and (self.exclude or np.isinf(values).any()):
             tags = self.labels[TAG](by_field[TAG])
             for code in np.setdiff1d(tags[np.isinf(values)], tags[np.isfinite(values)]):  # perhaps True and False
                 values[tags == code] = numbers(column.filter(tags == code))
@@ -192,15 +207,16 @@ class RowReader:
 
     def result(self) -> Rows:
         """The rows that have been read."""
-        if not self.blocks:
+        if not self.columns:
             raise ValueError(f"{self.places.name}: there are no rows below the header.")
-        records, short = (np.concatenate(self.blocks.pop(name)) for name in ("records", "short"))
+        pa.default_memory_pool().release_unused()
+        values = {key: self.columns.pop(key).array() for key in list(self.columns)}
+        records, short = values.pop("records"), values.pop("short")
         try:
             clock = self.clock.values(self.options.dayfirst) if STEP in self.titles else None
         except LookupError as error:
             problem = "the dates do not show whether the day or the month comes first, as in 03/04/2026"
             self.places.refuse(records[[error.args[0]]], f"{problem}. Give load_demonstrations dayfirst=True or False.")
-        values = {key: self._joined(key) for key in list(self.blocks)}
         groups = values.pop(EPISODE, np.zeros(len(records), dtype=np.int8))
         if clock is None and len(self.seams) > 1:  # only a clock can show that one file goes on from another
             parts = np.searchsorted(self.seams, records, side="right")
@@ -210,13 +226,6 @@ class RowReader:
         return Rows(
             self.places, records, values, self.titles, groups, clock, short, spoilt, self.clock.kind, local, tags
         )
-
-    def _joined(self, key: Field) -> np.ndarray:
-        blocks = self.blocks.pop(key)
-        width = max(block.shape[1:] for block in blocks)
-        if any(block.shape[1:] != width and not np.isnan(block).all() for block in blocks):
-            raise ValueError(f"{self.places.name}: the lists in {self.titles[key]} differ in length.")
-        return np.concatenate([b if b.shape[1:] == width else np.full((len(b), *width), np.nan) for b in blocks])
 
 
 def _excluded(column: pa.Array, marks: Any) -> np.ndarray:

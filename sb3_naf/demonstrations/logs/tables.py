@@ -34,7 +34,7 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 #: The header must be among this many rows at the top of a file.
 TOP_ROWS = 200
 #: Text is read in blocks of this many characters, and no line may be longer.
-BLOCK = 2**20
+BLOCK = 800_000
 #: A compressed file may grow to this many times its size, or to ``ALWAYS_UNPACKED`` bytes if that is more.
 MAX_EXPANSION = 200
 ALWAYS_UNPACKED = 2**25
@@ -58,13 +58,11 @@ class ArrowTable:
 
     def batches(self, start: int, wanted: list[int]) -> Iterator[Batch]:
         """The wanted columns of all rows."""
-        first = 0
-        for batch in self.table.select(wanted).to_batches(BLOCK // 16):
-            columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in batch.columns]
-            is_text = [pa.types.is_large_string(c.type) or pa.types.is_string_view(c.type) for c in columns]
-            columns = [c.cast(pa.string()) if text else c for c, text in zip(columns, is_text, strict=True)]
-            yield np.arange(first, first + len(batch)), columns
-            first += len(batch)
+        columns = [self.table.column(column).combine_chunks() for column in wanted]
+        columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
+        is_text = [pa.types.is_large_string(c.type) or pa.types.is_string_view(c.type) for c in columns]
+        columns = [c.cast(pa.string()) if text else c for c, text in zip(columns, is_text, strict=True)]
+        yield np.arange(len(self.table)), columns
 
 
 class TextTable:
@@ -160,7 +158,7 @@ class TextTable:
             )
         except (pa.ArrowInvalid, pa.ArrowKeyError):
             return None
-        lines, columns = np.arange(line, line + n_lines), [column.combine_chunks() for column in table.columns]
+        lines, columns = np.arange(line, line + n_lines), [_whole(column) for column in table.columns]
         if len(table) != n_lines:  # empty lines are skipped
             lines = lines[np.diff(np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")), prepend=-1) > 1]
         if len(table) != len(lines) or b' "' in data[:4096] or not all(_blank(c).all() for c in columns[len(wanted) :]):
@@ -188,6 +186,10 @@ class TextTable:
 
 
 Table = ArrowTable | TextTable
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which would copy even one
 
 
 def _blank(cells: pa.Array) -> np.ndarray:

@@ -67,7 +67,8 @@ class Clock:
         self.zoned |= bool(zoned.any())
         if half_day.any():
             hours = np.where(half_day > 0, hours % 12 + 12 * (half_day - 1), hours)
-        return day_first + hours * HOUR + seconds, month_first + hours * HOUR + seconds
+        times = day_first + hours * HOUR + seconds
+        return times, times if np.array_equal(day_first, month_first) else month_first + hours * HOUR + seconds
 
     def values(self, dayfirst: bool | None) -> np.ndarray:
         """The whole column, or a ``LookupError`` with the first row whose place depends on the order of its date."""
