@@ -39,6 +39,7 @@ from sb3_naf.learning.assessment import Assessment, assess
 from sb3_naf.learning.learner import Learner
 from sb3_naf.learning.objective import Objective
 from sb3_naf.learning.offline import OfflinePhase, PretrainingView
+from sb3_naf.learning.planner import Knowledge
 from sb3_naf.learning.progress import Progress
 from sb3_naf.limits import ApprovedFunction, Limits
 from sb3_naf.networks.policies import QPolicy
@@ -64,6 +65,7 @@ _STATEFUL = {
     "noise": LastingNoise,
     "seen": Seen,
     "episodes": Episodes,
+    "knowledge": Knowledge,
 }
 # SB3's attributes that the parts are built from, besides the settings.
 _WIRED = {"policy", "replay_buffer", "action_noise", "_vec_normalize_env"}
@@ -117,6 +119,7 @@ class QAlgorithm(OffPolicyAlgorithm):
     pilot: Pilot
     limits: Limits
     history: int
+    knowledge: Knowledge
 
     def __init__(
         self,
@@ -267,7 +270,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         online, offline = self.make_objective(settings, False), self.make_objective(settings, True)
         by_default = settings.acts_with_average and settings.target_update_interval == 1
         self.policy.act_with_target = self.policy_kwargs.get("act_with_target", by_default)
-        learner = Learner(self.policy, replay, online, offline, self.progress)
+        learner = Learner(self.policy, replay, online, offline, self.progress, self.knowledge)
         if "learner" in vars(self):
             learner.take_over(self.learner)
         self._adopt(settings, chosen)
@@ -427,7 +430,7 @@ class QAlgorithm(OffPolicyAlgorithm):
 
     def assess(self, episodes: Any) -> Assessment:
         """
-        The Bellman error on some episodes, and how far the greedy actions lie from theirs. The model is unchanged.
+        Whether the greedy policy would have done better than some episodes did. The model is unchanged.
 
         :param episodes: Anything that ``load_demonstrations`` reads. Hold them out with ``Demonstrations.split``.
         """
@@ -436,7 +439,7 @@ class QAlgorithm(OffPolicyAlgorithm):
             self.normalization.check(wrapper)
         unit = self.normalization.reward_unit(wrapper)
         views = self.policy.history.widened(self._read(episodes))
-        return assess(self.policy, views, self.settings, self.learner.replay.normalizer, unit)
+        return assess(self.policy, views, self.settings, self.learner.replay.normalizer, unit, self.learner.planner)
 
     # On the machine
 
@@ -577,7 +580,8 @@ class QAlgorithm(OffPolicyAlgorithm):
 
         def update() -> None:
             with self._guard:
-                self.record(prefix, self.learner.update_offline(self.lr_schedule(phase.progress_remaining)))
+                learning_rate = self.lr_schedule(phase.progress_remaining)
+                self.record(prefix, self.learner.update_offline(learning_rate, phase.pending / phase.total))
                 phase.done += 1
 
         phase.run(update, go_on, log, self.settings.offline_log_interval, progress_bar)

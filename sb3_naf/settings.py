@@ -163,7 +163,7 @@ class Settings:
     #: The number of online transitions to keep. Demonstrations do not count.
     buffer_size: int = setting(1_000_000, count(1))
     #: Steps before the first online update. They are random only if the model is untrained.
-    learning_starts: int = setting(100, between(0), in_loss=False)
+    learning_starts: int = setting(lambda s: s.replay_starts, between(0), in_loss=False)
     #: Transitions in each update.
     batch_size: int = setting(128, count(1), in_loss=False)
     #: How far the target network moves at each of its updates. With an interval above 1, it is a hard copy.
@@ -201,6 +201,8 @@ class Settings:
     #: Compile the whole update with ``torch.compile``. It needs a C++ compiler.
     compile: bool = setting(False, flag)
 
+    #: Steps before the first online update on replayed steps, which would memorise fewer.
+    replay_starts: int = fixed(lambda s: s.learning_starts if s.is_given("learning_starts") else 100, in_loss=False)
     #: The default ``tau`` and ``n_steps``, where the other settings allow them.
     usual_tau: float = fixed(0.03)
     usual_n_steps: int = fixed(3)

@@ -29,13 +29,13 @@ def assert_acts_with(policy, name):
         assert np.allclose(given, values.cpu(), atol=1e-4) == (candidate == name)
 
 
-def test_all_but_naf_act_with_the_average_and_files_remember_it(case, tmp_path):
+def test_a_policy_acts_with_the_average_and_files_remember_it(case, tmp_path):
     model = trained(case)
     model.save(tmp_path / "model")
     model.policy.save(tmp_path / "policy")
     loaded = case.algorithm.load(tmp_path / "model").policy, type(model.policy).load(tmp_path / "policy")
     for policy in (model.policy, *loaded):
-        assert_acts_with(policy, "q_net" if case.algorithm is NAF else "q_net_target")
+        assert_acts_with(policy, "q_net_target")
 
 
 @only(NAC, QLearning)
@@ -71,7 +71,7 @@ def test_the_export_is_of_the_average(case):
         ({"gradient_steps": 10, "tau": 0.02}, 1),
     ],
 )
-def test_the_default_target_moves_no_faster_with_more_updates_a_step(case, settings, slowdown):
+def test_the_default_target_moves_no_faster_with_more_updates_a_step(case, settings, slowdown, distrust):
     model = case.model(learning_rate=0.0, **settings).learn(10)
     slowdown *= 1.5 if case.algorithm is NAF and slowdown > 1 else 1
     online, target = (
@@ -94,7 +94,9 @@ def test_the_default_target_moves_no_faster_with_more_updates_a_step(case, setti
         (6_000, {"target_update_interval": 100}, 1),
     ],
 )
-def test_under_imagination_the_actions_average_lengthens_and_the_values_does_not(n_updates, settings, advantage_tau):
+def test_under_imagination_the_actions_average_lengthens_and_the_values_does_not(
+    n_updates, settings, advantage_tau, distrust
+):
     model = NAF_CASE.model(learning_rate=0.0, **settings).learn(10)
     model._n_updates = n_updates - 1
     online, target = dict(model.q_net.named_parameters()), dict(model.q_net_target.named_parameters())

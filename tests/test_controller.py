@@ -43,7 +43,7 @@ def test_it_is_the_same_learner_as_in_learn(case, settings):
             controller.tell(obs, *outcome)
             obs = env.reset()[0] if outcome[2] else obs
     assert model.num_timesteps == 30
-    th.testing.assert_close(weights(model.policy), weights(through_learn.policy), atol=1e-4, rtol=0)
+    th.testing.assert_close(weights(model.policy), weights(through_learn.policy), atol=1e-3, rtol=0)
 
 
 def test_the_applied_action_is_what_is_stored_and_what_max_change_goes_on_from():

@@ -1,4 +1,4 @@
-"""The local model and the imagined losses against known answers, and when NAF uses them."""
+"""The local model and the losses on corrected steps against known answers, and when NAF uses them."""
 
 import numpy as np
 import pytest
@@ -14,6 +14,8 @@ from sb3_naf.naf.objectives import NAFObjective
 from sb3_naf.networks.heads import QuadraticHead
 from sb3_naf.replay import rows
 from tests.toys import NAF_CASE, VECTOR, Bandit, Case, Noise, draw, greedy, loss_terms, observations, weights
+
+pytestmark = pytest.mark.usefixtures("distrust")
 
 B = th.tensor([[1.0, 0.0, -2.0], [0.5, 0.01, 0.0]])
 
@@ -172,15 +174,16 @@ def test_a_transitions_chance_grows_linearly_with_its_recency(n_steps):
     [
         (2, VECTOR, None, True),
         (2, VECTOR, False, False),
-        (1, VECTOR, None, False),
-        (1, VECTOR, True, True),
+        (1, VECTOR, None, True),
+        (1, spaces.Dict({"a": VECTOR, "b": VECTOR}), None, True),
         (2, spaces.Discrete(3), None, False),
         (2, spaces.Box(-1, 1, (6000,)), None, False),
     ],
 )
-def test_it_imagines_by_default_with_several_actions_and_a_vector(n_actions, space, setting, imagines):
+def test_it_imagines_by_default_on_vectors(n_actions, space, setting, imagines):
     case = Case(NAF, spaces.Box(-1, 1, (n_actions,)))
-    model = case.model(case.env(space), imagination=setting).learn(8)
+    policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "MlpPolicy"
+    model = case.model(case.env(space), policy, imagination=setting).learn(8)
     assert ("train/model_loss" in model.logger.name_to_value) == imagines
 
 
@@ -191,19 +194,20 @@ def test_settings_that_cannot_be_honoured_are_refused(tmp_path):
         NAF_CASE.model(imagination="no")
     with pytest.raises(ValueError, match="out of policy_kwargs"):
         NAF_CASE.model(policy_kwargs={"imagination": True})
-    with pytest.raises(ValueError, match="with demonstrations"):
-        NAF_CASE.model(imagination=True, demonstrations=NAF_CASE.demos())
     NAF_CASE.model(imagination=False).save(tmp_path / "plain")
     with pytest.raises(ValueError, match="built without a local model"):
         NAF.load(tmp_path / "plain", imagination=True)
 
 
-def test_demonstrations_end_imagination_for_good():
-    assert NAF_CASE.model(demonstrations=NAF_CASE.demos()).policy.local_model is None
-    model = NAF_CASE.model().learn(8)
-    for demonstrations in (NAF_CASE.demos(), None):
-        model.set_demonstrations(demonstrations)
-        assert "train/model_loss" not in model.learn(8).logger.name_to_value
+def test_the_hold_of_a_log_is_its_share_of_the_steps():
+    model = NAF_CASE.model(demonstrations=NAF_CASE.demos(), gradient_steps=0).learn(10)
+    batch = draw(model, 64, 0.5)
+    assert batch.extras["hold"].unique().tolist() == [30 / 40]
+    terms, held, free = (
+        loss_terms(model, batch._replace(extras=batch.extras | {"hold": th.tensor(hold)})) for hold in (0.75, 1.0, 0.0)
+    )
+    th.testing.assert_close(terms["cloning_loss"], 0.75 * held["cloning_loss"])
+    th.testing.assert_close(terms["action_loss"], 0.25 * free["action_loss"])
 
 
 def test_the_model_is_saved_and_can_be_switched_off(tmp_path):
@@ -220,7 +224,8 @@ def test_the_model_is_saved_and_can_be_switched_off(tmp_path):
 def test_parameters_bring_their_model_or_the_lack_of_one(imagination, whole, tmp_path):
     source = NAF_CASE.model(imagination=imagination).learn(20)
     source.save(tmp_path / "source")
-    copy = NAF_CASE.model(demonstrations=NAF_CASE.demos() if imagination else None).learn(8)
+    copy = NAF_CASE.model(imagination=not imagination).learn(8)
+    copy.imagination = None
     copy.set_parameters(tmp_path / "source" if whole else {"policy": source.policy.state_dict()}, exact_match=whole)
     copy.save(tmp_path / "copy")
     obs = observations(VECTOR)

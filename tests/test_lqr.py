@@ -28,8 +28,10 @@ class Linear(gym.Env):
 
 
 # A model's error in the reward near the set point adds up over the horizon, and shifts V as a whole.
-@pytest.mark.parametrize(("imagination", "largest_shift"), [(False, 0), (True, 0.15)])
-def test_naf_recovers_the_riccati_gain_value_and_curvature(imagination, largest_shift):
+@pytest.mark.parametrize(("steps", "largest_shift"), [("real", 0), ("corrected", 0.15), ("imagined", 0.15)])
+def test_naf_recovers_the_riccati_gain_value_and_curvature(steps, largest_shift, request):
+    if steps == "corrected":
+        request.getfixturevalue("distrust")
     cost = np.eye(2)
     for _ in range(200):
         curvature = R + GAMMA * B.T @ cost @ B
@@ -37,8 +39,9 @@ def test_naf_recovers_the_riccati_gain_value_and_curvature(imagination, largest_
         cost = np.eye(2) + GAMMA * A.T @ cost @ (A - B @ gain)
 
     # One-step returns: longer ones would charge the exploration noise to the value.
-    settings = {"gamma": GAMMA, "n_steps": 1, "learning_rate": lambda p: 2e-3 * p, "imagination": imagination}
-    model = NAF("MlpPolicy", TimeLimit(Linear(), 4), seed=0, **settings).learn(6000)
+    settings = {"n_steps": 1, "learning_rate": lambda p: 2e-3 * p, "imagination": steps != "real"}
+    settings, n_steps = ({}, 120) if steps == "imagined" else (settings, 6000)
+    model = NAF("MlpPolicy", TimeLimit(Linear(), 4), gamma=GAMMA, seed=0, **settings).learn(n_steps)
 
     x = np.random.default_rng(0).uniform(-0.8, 0.8, (200, 2)).astype(np.float32)
     u = model.predict(x, deterministic=True)[0]

@@ -10,7 +10,7 @@ from sb3_naf import NAC, Batch
 from sb3_naf.settings import NETWORKS
 from tests.toys import VECTOR, Bandit, Noise, loss_terms
 
-PAPER = {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "importance_clip": None}
+PAPER = {"one_sided": False, "expectile": 0.5, "policy_coef": 1, "importance_clip": None, "imagination": False}
 ALPHA, N, ACTIONS = 0.7, 16, 4
 
 

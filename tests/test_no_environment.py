@@ -16,7 +16,7 @@ from sb3_naf import NAC, NAF, load_demonstrations
 from tests.toys import IMAGE, NAC_CASE, VECTOR, only, weights
 
 LOG = Path(__file__).parent / "data" / "demonstrations" / "pendulum_log.csv"
-SMALL = {"offline_steps": 5, "batch_size": 8, "buffer_size": 100, "learning_starts": 2, "seed": 0}
+SMALL = {"offline_steps": 5, "batch_size": 8, "buffer_size": 100, "learning_starts": 2, "gradient_steps": 1, "seed": 0}
 
 
 @pytest.mark.parametrize("algorithm", [NAF, NAC])

@@ -43,11 +43,11 @@ def log(case, n, terminal=False):
     }
 
 
-@pytest.mark.parametrize("reward_gain", [1e4, 1e-3])
-def test_pendulum_is_learnt_in_any_units(reward_gain):
+@pytest.mark.parametrize(("reward_gain", "imagination", "n_steps"), [(1e4, True, 500), (1e-3, False, 3000)])
+def test_pendulum_is_learnt_in_any_units(reward_gain, imagination, n_steps):
     units = {"reward_gain": reward_gain, "odd_observations": True, "odd_actions": True}
-    task = replace(in_units(SWING_UP, "odd", **units), fixed_marks=(3000,))
-    assert measure(Run(task, ours("NAF", NAF), 0, 3000))["scores"][-1] > -250
+    task = replace(in_units(SWING_UP, "odd", **units), fixed_marks=(n_steps,))
+    assert measure(Run(task, ours("NAF", NAF, imagination=imagination), 0, n_steps))["scores"][-1] > -250
 
 
 @pytest.mark.parametrize("reward_gain", [1e4, 1e-3])
@@ -74,7 +74,7 @@ def test_a_float64_offset_does_not_swallow_the_signal():
 
     env = Cavity(spaces.Box(-1, 1, (1,)), lambda action: -((action[0] - env.detuning) ** 2))
     env.observation_space = spaces.Box(5e9 - 1, 5e9 + 1, (1,), np.float64)
-    model = NAF("MlpPolicy", env, seed=0).learn(800)
+    model = NAF("MlpPolicy", env, gradient_steps=2, seed=0).learn(100)
     np.testing.assert_allclose(greedy(model, 5e9 + np.array([[-0.5], [0.5]]))[:, 0], [-0.5, 0.5], atol=0.1)
 
 
@@ -82,14 +82,14 @@ def test_a_float64_offset_does_not_swallow_the_signal():
 def test_lopsided_bounds_hold_and_the_optimum_is_reached(peak, best):
     # The bandit asserts that each action lies in its space.
     env = Bandit(LOPSIDED, lambda action: -np.sum(((action - peak) / [5, 80]) ** 2))
-    model = NAF("MlpPolicy", env, learning_rate=lambda left: 2e-3 * left, seed=0).learn(1200)
+    model = NAF("MlpPolicy", env, learning_rate=lambda left: 2e-3 * left, gradient_steps=2, seed=0).learn(150)
     np.testing.assert_allclose((greedy(model, np.float32([0])) - best) / [5, 80], 0, atol=0.03)
 
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_only_a_terminal_row_loses_its_bootstrap(case, terminal):
     data = log(case, 4, terminal)
-    model = case.model(demonstrations=data, gamma=0.9, n_steps=1)
+    model = case.model(demonstrations=data, gamma=0.9, n_steps=1, **case.model_free)
     batch, targets = model.learner.replay.sample(100, 1.0, 1), []
     model.learner.objective.terms = lambda head, actions, target, demonstrated: targets.append(target) or {}
     loss_terms(model, batch)

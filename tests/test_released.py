@@ -68,7 +68,7 @@ def test_a_naf_that_was_imagining_goes_on_imagining():
     for policy in (model.policy, type(model.policy).load(f"{stem}_policy.pt")):
         assert_acts_as(expected, policy)
     model.load_replay_buffer(f"{stem}_buffer.pkl")
-    assert "train/model_loss" in model.learn(5, reset_num_timesteps=False).logger.name_to_value
+    assert "train/return_loss" in model.learn(5, reset_num_timesteps=False).logger.name_to_value
     assert (model._n_updates, model.progress.n_steps) == (expected["n_updates"] + 5, 30)
 
 

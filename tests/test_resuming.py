@@ -164,7 +164,8 @@ def test_a_loaded_buffer_follows_the_models_discount_and_keeps_its_demonstration
 
 def test_set_parameters_carries_the_optimiser_too(case):
     demos = case.demos()
-    source, copy = (case.model(demonstrations=demos, seed=seed, prioritized_replay=False).learn(0) for seed in (0, 5))
+    settings = {"demonstrations": demos, "prioritized_replay": False, **case.model_free}
+    source, copy = (case.model(seed=seed, **settings).learn(0) for seed in (0, 5))
     copy.set_parameters(deepcopy(source.get_parameters()))
     for model in (source, copy):
         np.random.seed(0)

@@ -268,7 +268,7 @@ def test_divergence_is_an_error(case):
         model.pretrain(50)
 
 
-def test_many_updates_sample_and_log_once(case):
+def test_many_updates_sample_and_log_once(case, distrust):
     model = case.model(train_freq=(1, "episode")).learn(10)
     sizes, keys, sample = [], [], model.learner.replay.draw
     model.learner.replay.draw = lambda size, *args: sizes.append(size) or sample(size, *args)

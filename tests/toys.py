@@ -74,10 +74,11 @@ class Case:
     @property
     def model_free(self):
         """The settings under which an update is the gradient of one loss for each row, and no more."""
-        return {"imagination": False} if self.algorithm is NAF else {}
+        return {"imagination": False} if self.algorithm in (NAF, NAC) else {}
 
     def model(self, env=None, policy="MlpPolicy", **settings):
         small = {"learning_starts": 5, "batch_size": 8, "buffer_size": 500, "offline_steps": 20, "seed": 0}
+        small["gradient_steps"] = 1
         policy_kwargs = {"net_arch": [16], **settings.pop("policy_kwargs", {})}
         return self.algorithm(policy, env or self.env(), policy_kwargs=policy_kwargs, **{**small, **settings})
 

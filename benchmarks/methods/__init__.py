@@ -64,6 +64,7 @@ METHODS = {
     method.name: method
     for method in (
         ours("NAF", NAF),
+        ours("NAF with reward_fn", NAF, reward_fn=True),
         ours("NAC", NAC),
         ours("NAF, no imagination", NAF, imagination=False),
         ours("Published NAF", NAF, **PUBLISHED),

@@ -9,6 +9,7 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_naf.checks import DIVERGED
 from sb3_naf.learning.objective import TD_ERRORS, LossTerms, Objective
+from sb3_naf.learning.planner import Knowledge, Planner
 from sb3_naf.learning.progress import Progress
 from sb3_naf.learning.update import Updater
 from sb3_naf.networks.policies import QPolicy
@@ -24,6 +25,7 @@ class Learner:
     :param objective: What it minimises
     :param offline_objective: The same on demonstrations alone, if that is another
     :param progress: The counts to go on from
+    :param knowledge: The model of the machine to go on from
     """
 
     def __init__(
@@ -33,17 +35,21 @@ class Learner:
         objective: Objective,
         offline_objective: Objective | None = None,
         progress: Progress | None = None,
+        knowledge: Knowledge | None = None,
     ):
         self.policy, self.replay, self.settings = policy, replay, replay.settings
         self.objective, self.offline_objective = objective, offline_objective or objective
         self.progress = progress or Progress()
+        self.planner = Planner(policy, replay, self.progress, knowledge or Knowledge()) if objective.plans else None
         self.updater = Updater(policy, self.settings)
         self._drawn: list[Batch] = []
         self._drawn_for: Any = None
         policy.configure(self.settings)
 
     def take_over(self, earlier: "Learner") -> None:
-        """Keep an earlier learner's compiled graphs, if they still serve."""
+        """Keep an earlier learner's compiled graphs and its fit, if they still serve."""
+        if self.planner and earlier.planner:
+            self.planner.take_over(earlier.planner)
         if earlier.policy is self.policy and earlier.settings.loss_key() == self.settings.loss_key():
             self.updater = earlier.updater
 
@@ -54,13 +60,17 @@ class Learner:
     def state_dict(self) -> dict[str, Any]:
         """What updates change."""
         counts = {name: getattr(self.progress, name) for name in ("n_updates", "most_transitions", "demonstrated")}
-        return {"policy": self.policy.state_dict(), "optimizer": self.policy.optimizer.state_dict(), "counts": counts}
+        known = {k: v for k, v in vars(self.planner.knowledge).items() if k != "owed_updates"} if self.planner else {}
+        weights = {"policy": self.policy.state_dict(), "optimizer": self.policy.optimizer.state_dict()}
+        return {**weights, "counts": counts, "knowledge": known}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.policy.load_state_dict(state["policy"])
         self.policy.optimizer.load_state_dict(state["optimizer"])
         self.policy.configure(self.settings)
         vars(self.progress).update(state["counts"])
+        if self.planner:
+            vars(self.planner.knowledge).update(state["knowledge"])
 
     def add(self, obs: Any, next_obs: Any, actions: Any, rewards: Any, dones: np.ndarray, infos: list[Any]) -> None:
         """Take one step of each environment. The arguments are those of a replay buffer's ``add``."""
@@ -69,21 +79,42 @@ class Learner:
 
     def updates_due(self, clock: int, n_collected: int) -> int:
         """The updates to make after ``n_collected`` new steps, the last of which was step ``clock`` of this run."""
-        settings, replay = self.settings, self.replay
-        # A model loaded without its buffer waits again: many updates on a few steps would undo it.
-        is_filled = replay.buffer.full or replay.n_online > settings.learning_starts
-        if clock <= settings.learning_starts or not is_filled or not replay.has_online:
+        settings, planner = self.settings, self.planner
+        if clock <= settings.learning_starts or not self.replay.has_online:
             return 0
-        return settings.gradient_steps if settings.gradient_steps >= 0 else n_collected
+        if planner and planner.settings.paces_updates:
+            return planner.whole_updates(sum(self._mix(n_collected)))
+        n_updates = settings.gradient_steps if settings.gradient_steps >= 0 else n_collected
+        return n_updates if any(self._mix(n_collected)) else 0
+
+    def _mix(self, n_collected: int) -> tuple[float, float]:
+        """The rehearsals, and the updates on replayed steps, that some new steps deserve."""
+        replay, planner = self.replay, self.planner
+        # A model loaded without its buffer waits again: many updates on a few steps would undo it.
+        may_replay = replay.buffer.full or replay.n_online > self.settings.replay_starts
+        if planner is None:
+            return 0.0, float(may_replay)
+        if not planner.settings.paces_updates:
+            trust = planner.trust * planner.is_ready
+            return trust, may_replay * (1 - trust)
+        return planner.is_ready * planner.trust * planner.effort(n_collected), may_replay * (1 - planner.trust)
 
     def update(self, n_updates: int, learning_rate: float, batch_size: int | None = None) -> dict[str, float]:
         """Make updates on the online data and the demonstrations, and return the last one's metrics."""
         size, share = batch_size or self.settings.batch_size, self.settings.demo_fraction
-        return self._update(self.objective, n_updates, learning_rate, size, share, self._online_tau())
+        if self.planner:
+            self.planner.refresh()
+        rehearsals, replays = self._mix(self.replay.buffer.n_envs)
+        rehearsed = rehearsals and rehearsals / (rehearsals + replays)
+        return self._update(self.objective, n_updates, learning_rate, size, share, self._online_tau(), rehearsed)
 
-    def update_offline(self, learning_rate: float) -> dict[str, float]:
-        """Make one update on the demonstrations alone, and return its metrics."""
-        return self._update(self.offline_objective, 1, learning_rate, self.settings.batch_size, 1.0, self.settings.tau)
+    def update_offline(self, learning_rate: float, share_left: float = 0.0) -> dict[str, float]:
+        """Make one update on the demonstrations alone, with that share of its phase left, and return its metrics."""
+        settings, planner, rehearsed = self.settings, self.planner, 0.0
+        if planner:
+            planner.refresh()
+            rehearsed = planner.is_ready * planner.trust * (share_left <= planner.settings.planning.offline_share)
+        return self._update(self.offline_objective, 1, learning_rate, settings.batch_size, 1.0, settings.tau, rehearsed)
 
     def forget_draws(self) -> None:
         """Drop the batches that were drawn ahead, since the data or its normalisation may have changed."""
@@ -100,23 +131,31 @@ class Learner:
         return settings.tau
 
     def _update(
-        self, objective: Objective, n_updates: int, learning_rate: float, size: int, share: float, tau: float
+        self, objective: Objective, n_updates: int, rate: float, size: int, share: float, tau: float, rehearsed: float
     ) -> dict[str, float]:
+        """``share`` of a batch are demonstrations, and ``rehearsed`` of the updates are rehearsals."""
         policy, replay, settings, progress = self.policy, self.replay, self.settings, self.progress
         self.updater = self.updater or Updater(policy, settings)
-        for group in policy.optimizer.param_groups:
-            group["lr"] = learning_rate
-        progress.most_transitions = max(progress.most_transitions, replay.n_online)
+        progress.most_transitions = max(progress.most_transitions, replay.n_online + len(replay.demonstrations or ()))
 
         terms: LossTerms = {}
+        learning_rate = rate
         for remaining in range(n_updates, 0, -1):
-            batch = self._next_batch(objective, size, share, remaining)
+            planner = self.planner if self.planner and self.planner.takes_turn(rehearsed) else None
+            batch = None if planner else self._next_batch(objective, size, share, remaining)
             if progress.n_updates % settings.calibration_interval == 0:
                 objective.calibrate(replay.sample(settings.calibration_size, share, n_steps=1), policy)
                 policy.configure(settings)  # a temperature follows the rewards' scale
             due = tau if (progress.n_updates + 1) % settings.target_update_interval == 0 else 0.0
-            objective.before_update(policy, progress, learning_rate)
-            terms = self.updater(objective, batch, due, settings.advantage_tau(due, progress.n_updates))
+            if planner:
+                batch, (learning_rate, *taus) = planner.imagine(size), planner.rates(rate, due)
+            else:
+                learning_rate, taus = rate, [due, settings.advantage_tau(due, progress.n_updates)]
+                objective.before_update(policy, progress, rate)
+            for group in policy.optimizer.param_groups:
+                group["lr"] = learning_rate
+            assert batch is not None
+            terms = self.updater(planner.rehearsal if planner else objective, batch, *taus)
             progress.n_updates += 1
             progress.demonstrated |= store_of(replay.buffer) is not None
             if batch.rows is not None:
@@ -143,6 +182,8 @@ class Learner:
             raise FloatingPointError(DIVERGED)
         scale = self.policy.q_net.reward_scale.item()
         metrics.update(loss=loss, reward_scale=scale, learning_rate=learning_rate)
+        if self.planner and self.planner.machine:
+            metrics.update(model_error=float(self.planner.machine.error), model_trust=self.planner.trust)
         if (temperature := self.settings.temperature(scale)) is not None:
             metrics["ent_coef"] = temperature * scale
         return metrics

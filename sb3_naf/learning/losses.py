@@ -27,6 +27,15 @@ def td_loss(q_value: th.Tensor, target: th.Tensor, kind: str) -> th.Tensor:
     return TD_LOSSES[kind](q_value, target)  # type: ignore[operator]
 
 
+def lambda_returns(rewards: th.Tensor, discounts: th.Tensor, next_values: th.Tensor, trace: float) -> th.Tensor:
+    """G_t = r_t + discount_t ((1 - lambda) V(s_t+1) + lambda G_t+1), with time along axis 1 and V after the last."""
+    own, carried = rewards.addcmul(discounts, next_values, value=1 - trace), trace * discounts
+    returns = [next_values[:, -1]]
+    for now, share in zip(reversed(own.unbind(1)), reversed(carried.unbind(1)), strict=True):
+        returns.append(now.addcmul(share, returns[-1]))
+    return th.stack(returns[:0:-1], 1)
+
+
 def box_penalty(mean: th.Tensor) -> th.Tensor:
     """mean of max(|mu| - 1, 0)^2 over (batch, d). Unlike a tanh, it always leaves mu a gradient back into the box."""
     return F.mse_loss(mean, mean.detach().clamp(-1, 1))

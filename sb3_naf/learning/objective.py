@@ -23,9 +23,12 @@ class Objective(ABC):
     A batch and the networks in, named loss terms out. The learner minimises their sum and logs each.
 
     :param settings: The algorithm's record
+    :param plans: Whether rehearsals in a model of the machine take its place, as far as that model is trusted. It
+        needs ``PlanningSettings``.
     """
 
     settings: Any
+    plans: bool = False
 
     @abstractmethod
     def __call__(self, batch: Batch, policy: QPolicy) -> LossTerms:

@@ -13,7 +13,7 @@ class Progress:
     :param n_updates: Updates, offline ones included
     :param n_steps: Steps of the machine
     :param n_episodes: Episodes that have ended
-    :param most_transitions: The most online transitions that an update has had: a model may be loaded without them
+    :param most_transitions: The most transitions that an update has had: a model may be loaded without them
     :param demonstrated: Whether an update has had demonstrations
     """
 

@@ -23,4 +23,4 @@ class NAC(QAlgorithm):
     settings_class = NACSettings
 
     def make_objective(self, settings: NACSettings, offline: bool) -> Objective:
-        return NACObjective(settings)
+        return NACObjective(settings, settings.plans)

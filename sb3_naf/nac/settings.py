@@ -5,12 +5,13 @@ from typing import Any
 
 from sb3_naf.arguments import between, flag, positive, size
 from sb3_naf.learning.losses import Cloning
+from sb3_naf.learning.planning import PlanningSettings, learning_starts_setting
 from sb3_naf.settings import Job, SoftSettings, fixed, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class NACSettings(SoftSettings):
-    """The shared settings, the temperature, the share of random actions, and NAC's own."""
+class NACSettings(SoftSettings, PlanningSettings):
+    """The shared settings, the temperature, the share of random actions, the model of the machine, and NAC's own."""
 
     #: Weigh samples by min(pi / b, this), with b cloned from the data. None: no b, and no weights.
     importance_clip: float | None = setting(1.0, positive, nullable=True)
@@ -22,6 +23,7 @@ class NACSettings(SoftSettings):
     expectile: float = setting(0.7, between(0, 1, exclusive=True))
     #: The weight of the policy term, which counts in layers that V shares. The paper: 1.
     policy_coef: float = setting(100.0, between(0))
+    learning_starts: int = learning_starts_setting()
 
     #: Longer returns would credit an action with the demonstrator's later mistakes.
     usual_n_steps: int = fixed(1)

@@ -25,4 +25,4 @@ class NAF(QAlgorithm):
     def make_objective(self, settings: NAFSettings, offline: bool) -> Objective:
         if offline:
             return OfflineObjective(settings)
-        return ImaginedObjective(settings) if settings.imagination else NAFObjective(settings)
+        return ImaginedObjective(settings, settings.plans) if settings.imagination else NAFObjective(settings)

@@ -51,23 +51,30 @@ class OfflineObjective(NAFObjective):
 
 
 class ImaginedObjective(Objective):
-    """Fits the local model, and fits Q to two steps that it imagines from each replayed state."""
+    """
+    Fits the local model, and fits Q to two steps that it imagines from each replayed state. Demonstrations hold mu
+    near their actions, by their share of all the steps.
+    """
 
     settings: NAFSettings
 
     def draw(self, replay: Replay, progress: Progress, size: int, demo_fraction: float) -> Batch:
         batch = replay.draw(size, demo_fraction, replay.first_steps, rows.recent)
         n_episodes = max(progress.n_episodes + 1, progress.n_steps / self.settings.longest_episode)
+        log = replay.demonstrations
+        n_logged, n_episodes = (len(log), n_episodes + log.n_episodes) if log else (0, n_episodes)
         # In the batch, so that a compiled update gets the same numbers as a plain one.
         extras = {
             "noise": th.randn_like(batch.actions, dtype=th.float32),
             "centring": th.full_like(batch.rewards, self.settings.centring / n_episodes),
+            "hold": th.full_like(batch.rewards, n_logged and n_logged / (n_logged + progress.n_steps)),
         }
         return batch._replace(extras={**(batch.extras or {}), **extras})
 
     def calibrate(self, batch: Batch, policy: Any) -> None:
         q_net = policy.q_net
-        weight = blending_weight(float(q_net.n_calibrations[0]))
+        # An offline phase has calibrated the networks alone.
+        weight = blending_weight(float(q_net.n_calibrations[0]) if policy.local_model.change_scale.any() else 0)
         super().calibrate(batch, policy)
         changes = q_net.features(batch.next_observations) - q_net.features(batch.observations)
         policy.local_model.calibrate(changes, weight)
@@ -105,10 +112,15 @@ class ImaginedObjective(Objective):
         )
         # Until a reward has been seen, the gains are only the networks' noise, which would drive mu to the bounds.
         rewarded = q_net.n_calibrations[1] > 0
-        return {
+        terms = {
             "td_loss": losses.td_loss(head.value, target, settings.td_loss),
             "action_loss": rewarded * action_loss,
             "precision_loss": rewarded * precision_loss,
             "model_loss": model_loss,
-            **td_errors(batch, head, real.actions, n_step),
         }
+        if settings.cloning_weight:
+            hold, advantage = step["hold"].mean(), n_step - head.value
+            cloning = losses.weighted_cloning(head.mean, real.actions, advantage, batch.demonstrated, settings.cloning)
+            terms["cloning_loss"] = hold * settings.cloning_weight * cloning
+            terms["action_loss"] = (1 - hold) * terms["action_loss"]
+        return terms | td_errors(batch, head, real.actions, n_step)

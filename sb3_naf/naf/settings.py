@@ -4,35 +4,40 @@ from dataclasses import dataclass
 from typing import Any
 
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.her import HerReplayBuffer
 
 from sb3_naf.arguments import between, flag, one_of, share
 from sb3_naf.learning.losses import TD_LOSSES, Cloning
+from sb3_naf.learning.planning import PlanningSettings, can_imagine
 from sb3_naf.naf.policies import NAFPolicy
-from sb3_naf.settings import Job, Settings, fixed, setting
+from sb3_naf.settings import Job, fixed, setting
 
 
-def _can_imagine(job: Job) -> bool:
-    kind, space = job.policy_class or NAFPolicy, job.observation_space
-    extractor = job.policy_kwargs.get("features_extractor_class") or kind.default_extractor
-    is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
-    return is_vector and extractor is FlattenExtractor and issubclass(kind, NAFPolicy)
+def _imagination(s: Any) -> bool:
+    job = s.job
+    if job.trained_policy is not None:
+        return s.has_model
+    is_small = job.n_actions * spaces.flatdim(job.observation_space) <= s.largest_model
+    # Imagined steps would keep the goals that they started with.
+    relabels = job.foreign_buffer is not None and issubclass(job.foreign_buffer, HerReplayBuffer)
+    return can_imagine(job) and issubclass(job.policy_class or NAFPolicy, NAFPolicy) and is_small and not relabels
 
 
 def _has_model(s: Any) -> bool:
-    job = s.job
-    if job.trained_policy is not None:
-        return getattr(job.trained_policy, "local_model", None) is not None
-    if s.is_given("imagination"):
-        return s.imagination
-    size = job.n_actions * spaces.flatdim(job.observation_space)
-    return _can_imagine(job) and job.n_actions > 1 and size <= s.largest_model and not job.demonstrated
+    trained = s.job.trained_policy
+    return s.imagination if trained is None else getattr(trained, "local_model", None) is not None
 
 
 def _exploration_std(s: Any) -> float:
     if s.job.has_action_noise:
         return 0.0
-    size = s.demonstrated_std if s.job.demonstrated else s.imagining_std if s.has_model else s.model_free_std
+    size = (
+        s.demonstrated_std
+        if s.job.demonstrated
+        else s.imagining_std
+        if s.has_model and s.job.n_actions > 1
+        else s.model_free_std
+    )
     # More dimensions each get less, or the actions would seldom be near the best one.
     return size / s.job.n_actions**0.25
 
@@ -49,15 +54,13 @@ def _long_episode_correlation(s: Any) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NAFSettings(Settings):
+class NAFSettings(PlanningSettings):
     """The shared settings, and NAF's own. Actions are measured where their bounds are -1 and 1."""
 
     action_spaces = (spaces.Box,)
     other_actions_remedy = "It needs a Box. Use NAC for Discrete, MultiDiscrete and MultiBinary actions."
 
-    #: Learn from steps imagined under a fitted local model. Never after demonstrations: steps imagined from a log
-    #: can undo the policy that was learnt from it.
-    imagination: bool = setting(lambda s: s.has_model and not s.job.demonstrated, flag)
+    imagination: bool = setting(_imagination, flag)
     #: The size of the exploration noise. Its shape follows the inverse of the learnt precision.
     exploration_std: float = setting(_exploration_std, between(0), in_loss=False)
     #: The correlation of that noise from one step to the next.
@@ -66,7 +69,7 @@ class NAFSettings(Settings):
     td_loss: str = setting(lambda s: "huber" if s.job.has_demonstrations else "mse", one_of(*TD_LOSSES))
     demo_fraction: float = setting(0.5, share, in_loss=False)
 
-    #: Whether the policy holds a local model: with several actions, a vector observation and no demonstrations.
+    #: Whether the policy holds a local model, which corrects replayed steps for another action.
     has_model: bool = fixed(_has_model)
     #: Observed numbers times actions. The model has 64 weights for each, which would dwarf the Q-network.
     largest_model: int = fixed(10_000)
@@ -75,7 +78,8 @@ class NAFSettings(Settings):
     #: With several updates a step, V fits each target closely. At the full speed, corrected orbits were lost again.
     many_updates_slowdown: float = fixed(lambda s: 1.5 if s.imagination else 1.0)
 
-    #: The noise for one action. A model needs less, since it tries other actions; a log's policy is worth staying near.
+    #: The noise for one action. With several, a model needs less, since it tries the others. A log's policy is
+    #: worth staying near.
     model_free_std: float = fixed(0.6)
     imagining_std: float = fixed(0.5)
     demonstrated_std: float = fixed(0.2)
@@ -124,17 +128,10 @@ class NAFSettings(Settings):
 
     def check(self, job: Job) -> None:
         super().check(job)
-        if not self.imagination:
-            return
-        if not _can_imagine(job):
-            raise ValueError(
-                "imagination needs NAF's MlpPolicy on a Box of one axis, and no custom features extractor. "
-                "Wrap the environment in FlattenObservation, or leave imagination out."
-            )
-        if not self.has_model:
+        if self.imagination and not issubclass(job.policy_class or NAFPolicy, NAFPolicy):
+            raise ValueError("imagination needs one of NAF's own policies, or a subclass. Leave imagination out.")
+        if self.imagination and not self.has_model:
             raise ValueError("This NAF was built without a local model. Build a new one with imagination=True.")
-        if job.demonstrated:
-            raise ValueError("NAF does not imagine with demonstrations, or after them. Leave imagination at None.")
 
     def noise_correlation(self, episode_length: float) -> float:
         return self.long_episode_correlation if episode_length > self.long_episode else self.exploration_correlation

@@ -68,6 +68,11 @@ class QuadraticHead:
         """A(s, a) with mu at ``peak``."""
         return self._whiten(actions - peak).square().sum(1, keepdim=True).mul(-0.5)
 
+    def restoring(self, offset: th.Tensor) -> th.Tensor:
+        """P offset, which is minus the slope of Q at mu + offset."""
+        whitened, (rows, columns) = self._whiten(offset), self.lower_index
+        return (self._diagonal() * whitened).index_add(1, rows, self.lower * whitened.index_select(1, columns))
+
     def with_fixed_peak(self) -> "QuadraticHead":
         """The same Q, whose gradient reaches L alone."""
         return QuadraticHead(self.value.detach(), self.mean.detach(), self.log_diagonal, self.lower, self.lower_index)
@@ -125,6 +130,9 @@ class GaussianHead(QuadraticHead):
         log_prob = self._log_density(offset.detach())
         natural = (offset * offset).sum(1, keepdim=True).mul(-0.5)
         return natural.add(log_prob, alpha=NETWORKS.covariance_weight), log_prob.detach()
+
+    def restoring(self, offset: th.Tensor) -> th.Tensor:
+        return self.temperature * super().restoring(offset)
 
     def entropy(self) -> th.Tensor:
         return 0.5 * math.log(2 * math.pi * math.e) * self.mean.shape[1] - self.log_diagonal.sum(1, keepdim=True)

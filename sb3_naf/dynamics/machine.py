@@ -1,0 +1,221 @@
+"""The model of a machine: what a step does, earns and ends, and how sure of that it is."""
+
+from typing import NamedTuple
+
+import torch as th
+from torch import nn
+
+from sb3_naf.dynamics.regression import Functions, Regression
+from sb3_naf.dynamics.rewards import FittedDraws, FittedReward, KnownReward, RewardFunction
+from sb3_naf.dynamics.settings import Modelling
+from sb3_naf.dynamics.transitions import Scale, Transitions, spaced
+
+
+class Worlds(NamedTuple):
+    """
+    Several machines that fit the data, in float32. Each steps its own rows, so all is shaped (worlds, rows, ...).
+    States and rewards are standardised, and actions lie in [-1, 1].
+    """
+
+    changes: Functions
+    reward: FittedDraws | KnownReward
+    ending: th.Tensor | None
+    #: The offset and the gain that standardise an action.
+    action: tuple[th.Tensor, th.Tensor]
+    bounds: tuple[th.Tensor, th.Tensor]
+
+    def step(self, states: th.Tensor, actions: th.Tensor, disturbances: th.Tensor | float = 0.0) -> th.Tensor:
+        inputs = th.cat((states, th.addcmul(self.action[0], actions, self.action[1])), -1)
+        return (self.changes(inputs) + (states + disturbances)).clamp(*self.bounds)
+
+    def outcome(
+        self, states: th.Tensor, actions: th.Tensor, next_states: th.Tensor, ended: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """The expected reward of each step, and the chance that it ends the episode, unless ``ended`` says."""
+        actions = th.addcmul(self.action[0], actions, self.action[1])
+        rewards, bonus = self.reward(states, actions, next_states, self.ending is not None)
+        if self.ending is None:
+            return rewards, th.zeros_like(rewards)
+        ended = (_ending_features(next_states, rewards) @ self.ending).sigmoid() if ended is None else ended
+        return rewards + ended * bonus, ended
+
+
+class Replayed(NamedTuple):
+    """What a model predicts from some steps' first states and actions alone. All is shaped (time, starts, ...)."""
+
+    rows: th.Tensor
+    inside: th.Tensor
+    states: th.Tensor
+    rewards: th.Tensor
+
+
+def _ending_features(next_states: th.Tensor, rewards: th.Tensor) -> th.Tensor:
+    # Episodes end past a bound on a reading, or at a good enough reward. The constant must offset all the squares.
+    return th.cat((th.full_like(rewards, 3.0), rewards, next_states, next_states.square()), -1)
+
+
+class Machine(nn.Module):
+    """
+    It lives on the CPU, and its state dict is all that it has learnt.
+
+    :param low: The least value of each reading
+    :param high: The greatest
+    :param reward_fn: The reward, if it is known
+    """
+
+    is_set: th.Tensor
+    read: th.Tensor
+    ending: th.Tensor
+    error: th.Tensor
+
+    def __init__(
+        self, low: th.Tensor, high: th.Tensor, n_actions: int, reward_fn: RewardFunction | None, settings: Modelling
+    ):
+        super().__init__()
+        self.low, self.high, self.reward_fn, self.settings = low, high, reward_fn, settings
+        n_states = len(low)
+        self.state, self.action, self.change, self.reward = (Scale(n) for n in (n_states, n_actions, n_states, 1))
+        self.changes = Regression([0] * (n_states + n_actions), n_states, settings.most_variance, settings)
+        self.fitted_reward = FittedReward(n_states, n_actions, settings) if reward_fn is None else None
+        #: The entries that are set from outside, which the model takes to stay as they are.
+        self.register_buffer("is_set", th.zeros(n_states, dtype=th.bool))
+        #: The entries of a step that a known reward depends on.
+        self.register_buffer("read", th.ones(2 * n_states + n_actions, dtype=th.bool))
+        self.register_buffer("ending", th.zeros(2 + 2 * n_states, 1))
+        #: The mean error over ``test_steps`` on held-out episodes: of the readings or the reward, whichever is worse.
+        self.register_buffer("error", th.ones(()))
+
+    @th.no_grad()
+    def fit(self, steps: Transitions) -> None:
+        """Fit steps that have no glitches."""
+        settings = self.settings
+        self.state.fit(th.cat((steps.states, steps.next_states)), 1.0)
+        self.action.fit(steps.actions, 1.0)
+        self.reward.fit(steps.rewards[:, None], 1e-6 * float(steps.rewards[0].abs()) or 1e-12)
+        steps, folds, follows = self.standardised(steps), steps.folds(settings.n_folds), steps.follows()
+        scaled = steps._replace(actions=self.action.forward(steps.actions))
+        inputs, changes = th.cat((scaled.states, scaled.actions), 1), steps.next_states - steps.states
+        self.is_set = _set_from_outside(inputs, changes, settings)
+        outputs = self.change.fit(changes * ~self.is_set, 1e-9)
+        resolution = changes.abs().where(changes != 0, th.inf).amin(0).nan_to_num(posinf=0) * ~self.is_set
+        held_out, weights = self.changes.fit(inputs, outputs, folds, follows, resolution / self.change.unit)
+
+        if self.fitted_reward is None:
+            reward: FittedDraws | KnownReward = self._known_reward(scaled)
+        else:
+            # The reward goes with where the machine went, and not with a reading that lagged or a set point's jump.
+            expected = self._worlds(self.changes.best(), None).step(*(x[None].float() for x in steps[:2]))[0].double()
+            reached = expected.lerp(steps.next_states, weights * ~self.is_set)
+            reward = self.fitted_reward.fit(scaled._replace(next_states=reached), folds, follows)
+        self._fit_ending(scaled)
+        replayed = self.replay(self._worlds(held_out, reward), steps, folds)
+        state_error = (replayed.states - steps.next_states[replayed.rows])[replayed.inside].abs().mean()
+        reward_error = (replayed.rewards - steps.rewards[replayed.rows])[replayed.inside].abs().mean()
+        self.error = th.maximum(state_error, reward_error).float()
+
+    def standardised(self, steps: Transitions) -> Transitions:
+        """Steps in the units of ``Worlds``."""
+        states, next_states = self.state.forward(steps.states), self.state.forward(steps.next_states)
+        return steps._replace(states=states, rewards=self.reward.forward(steps.rewards), next_states=next_states)
+
+    @property
+    def noise(self) -> th.Tensor:
+        """The deviation of what no model of the readings could predict, standardised."""
+        return (self.changes.noise.sqrt() * self.change.unit).float()
+
+    def best(self) -> Worlds:
+        """The one most likely machine."""
+        return self._worlds(self.changes.best(), None if self.fitted_reward is None else self.fitted_reward.best())
+
+    def draw(self, n_worlds: int, generator: th.Generator | None = None) -> Worlds:
+        """An even number of machines from the posterior."""
+        changes = self.changes.draw(n_worlds, generator)
+        reward = None if self.fitted_reward is None else self.fitted_reward.draw(n_worlds, generator)
+        return self._worlds(changes, reward)
+
+    def doubt(self, states: th.Tensor, actions: th.Tensor, n_worlds: int = 16) -> th.Tensor:
+        """How far the worlds differ on each standardised state's change, as a share of the changes' deviation."""
+        inputs = th.cat((states, self.action.forward(actions)), -1).float().expand(n_worlds, -1, -1)
+        return self.changes.draw(n_worlds, th.Generator().manual_seed(0))(inputs).std(0).mean(-1)
+
+    @th.no_grad()
+    def forecast(self, states: th.Tensor, actions: th.Tensor, n_worlds: int = 32) -> tuple[th.Tensor, th.Tensor]:
+        """The next readings' means and deviations, noise included, for rows of readings in the machine's units."""
+        start = (x.float().expand(n_worlds, -1, -1) for x in (self.state.forward(states), actions))
+        variance, mean = th.var_mean(self.draw(n_worlds, th.Generator().manual_seed(0)).step(*start), 0)
+        return self.state.undo(mean.double()), (variance + self.noise.square()).sqrt() * self.state.unit
+
+    def replay(
+        self, worlds: Worlds, steps: Transitions, chosen: th.Tensor, firsts: th.Tensor | None = None, length: int = 0
+    ) -> Replayed:
+        """
+        Predict stretches of standardised steps from their actions. Entries that are set from outside follow the data.
+
+        :param chosen: For each row, the world that predicts from it
+        :param firsts: The rows to start from. By default they are evenly spaced, and ``length`` is ``test_steps``.
+        """
+        firsts = spaced(len(chosen), self.settings.test_rows) if firsts is None else firsts
+        rows, inside = steps.windows(firsts, length or self.settings.test_steps)
+        n_worlds, own = len(worlds.changes.weights), (chosen[firsts], th.arange(len(firsts)))
+        states, all_states, all_rewards = steps.states[firsts].float().expand(n_worlds, -1, -1), [], []
+        for now in rows:
+            actions, ended = (
+                x[now].float().expand(n_worlds, -1, -1) for x in (steps.actions, steps.terminated[:, None])
+            )
+            reached = worlds.step(states, actions)
+            all_rewards.append(worlds.outcome(states, actions, reached, ended)[0][own][:, 0])
+            states = reached.where(~self.is_set, steps.next_states[now].float())
+            all_states.append(states[own])
+        return Replayed(rows, inside, th.stack(all_states), th.stack(all_rewards))
+
+    def bounds(self) -> tuple[th.Tensor, th.Tensor]:
+        """The least and the greatest standardised state."""
+        limit = self.settings.state_limit
+        return self.state.forward(self.low).clamp(-limit, 0).float(), self.state.forward(self.high).clamp(
+            0, limit
+        ).float()
+
+    def _worlds(self, changes: Functions, reward: FittedDraws | KnownReward | None) -> Worlds:
+        weights = changes.weights * self.change.unit.float()
+        weights[:, len(changes.frequencies)] += self.change.mean.float()
+        if reward is None and self.reward_fn is not None:
+            reward = KnownReward(self.reward_fn, (self.state, self.action, self.reward), self.read, self.settings.nudge)
+        action = (-self.action.mean / self.action.unit).float(), (1 / self.action.unit).float()
+        ending = self.ending if self.ending.any() else None
+        return Worlds(changes._replace(weights=weights), reward, ending, action, self.bounds())  # type: ignore[arg-type]
+
+    def _known_reward(self, steps: Transitions) -> KnownReward:
+        """The user's reward, after finding which entries it reads: each of those costs a call in every update."""
+        self.read = th.ones_like(self.read)
+        reward = self.best().reward
+        assert isinstance(reward, KnownReward)
+        rows = th.cat((steps.states, steps.actions, steps.next_states), 1)
+        rows = rows[spaced(len(rows), self.settings.test_rows)]
+        # Also away from the data, where a penalty may begin.
+        rows = th.cat((rows, 3 * rows))
+        self.read = (reward.nudged(rows) != reward.evaluate(rows, False)).any(1)
+        return reward
+
+    def _fit_ending(self, steps: Transitions) -> None:
+        """Logistic regression, by Newton's method."""
+        weights, ended = th.zeros_like(self.ending, dtype=th.float64), steps.terminated[:, None]
+        if ended.any():
+            inputs = (column[None].float() for column in (steps.states, steps.actions, steps.next_states))
+            rewards = self.best().reward(*inputs, False)[0][0]  # type: ignore[call-arg, arg-type]
+            features, prior = _ending_features(steps.next_states, rewards.double()), 1 / self.settings.broad_prior
+            for _ in range(self.settings.ending_rounds):
+                chance = (features @ weights).sigmoid()
+                curvature = features.T @ (features * chance * (1 - chance)) + prior * th.eye(len(weights))
+                step = th.linalg.solve(curvature, features.T @ (ended - chance) - prior * weights)
+                # Where every chance is near 0 or 1, a full step can overshoot for good.
+                weights += step / (step.abs().max() / 3).clamp(min=1)
+        self.ending = weights.float()
+
+
+def _set_from_outside(inputs: th.Tensor, changes: th.Tensor, settings: Modelling) -> th.Tensor:
+    n_jumps = (changes != 0).sum(0)
+    is_rare = n_jumps < settings.set_point_share * len(changes)
+    is_large = changes.abs().sum(0) >= settings.set_point_jump * n_jumps
+    gram = inputs.T @ inputs + th.eye(inputs.shape[1])
+    left = changes - inputs @ th.linalg.solve(gram, inputs.T @ changes)
+    return is_rare & is_large & (left.square().sum(0) >= changes.square().sum(0) / 2)

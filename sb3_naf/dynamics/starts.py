@@ -1,0 +1,99 @@
+"""The states that imagined episodes start from."""
+
+from typing import NamedTuple
+
+import torch as th
+
+from sb3_naf.dynamics.machine import Machine
+from sb3_naf.dynamics.regression import Regression
+from sb3_naf.dynamics.transitions import Transitions, spaced
+
+#: The first so many starts are where imagined episodes left off. V would else be trusted where it was never trained.
+N_REACHED = 256
+
+
+class Starts(NamedTuple):
+    """
+    Standardised states, one a row: those seen, and others around them. A policy must also serve set points that the
+    data lacks, by the model where that is sure, and else as the old controller would.
+
+    :param anchors: What the old controller did there, or would do
+    :param is_anchored: Whether that is known
+    :param is_sure: Whether the model can judge actions there
+    :param chances: How often to start there, in any unit
+    """
+
+    states: th.Tensor
+    anchors: th.Tensor
+    is_anchored: th.Tensor
+    is_sure: th.Tensor
+    chances: th.Tensor
+
+    def take(self, rows: th.Tensor) -> "Starts":
+        return Starts(*(column[rows] for column in self))
+
+    def choose(self, n_rows: int, hold: float) -> th.Tensor:
+        """Rows at random. Those that were reached, or where the old controller is copied, fade with ``hold``."""
+        chances = self.chances.where(self.is_sure, hold * self.chances)
+        chances[:N_REACHED] *= hold
+        return th.multinomial(chances, n_rows, True)
+
+    def go_on_from(self, states: th.Tensor) -> None:
+        """Let some of the states that imagined episodes have reached replace earlier ones."""
+        self.states[th.randint(N_REACHED, (len(states),))] = states
+
+
+class Support:
+    """Tells states that are like the data's from new ones, by the distance to the nearest."""
+
+    def __init__(self, steps: Transitions, n_folds: int, novelty: float, most_rows: int = 1024):
+        rows = spaced(len(steps.states), most_rows)
+        self.states, folds = steps.states[rows].float(), steps.folds(n_folds)[rows]
+        apart = th.cdist(self.states, self.states).masked_fill(folds == folds[:, None], th.inf)
+        self.reach = novelty * apart.amin(1).quantile(0.9, interpolation="lower")
+
+    def is_new(self, states: th.Tensor) -> th.Tensor:
+        return th.cdist(states, self.states).amin(1) > self.reach
+
+
+@th.no_grad()
+def find_starts(machine: Machine, steps: Transitions, n_others: int, spread: float, reached_weight: float) -> Starts:
+    """
+    :param steps: What the machine was fitted to
+    :param n_others: The number of states to try around theirs
+    :param reached_weight: How much more often to go on with an imagined episode than to start from a state seen
+    :param spread: The largest deviation of those from a state that was seen
+    """
+    steps, settings, generator = machine.standardised(steps), machine.settings, th.Generator().manual_seed(0)
+    states, actions, n_seen = steps.states.float(), steps.actions.float(), len(steps.states)
+    seen = Starts(states, actions, steps.logged, th.ones_like(steps.logged), th.full((n_seen,), 1 / n_seen))
+
+    near = th.randint(n_seen, (n_others,), generator=generator)
+    offsets = th.randn(n_others, states.shape[1], generator=generator) * th.rand(n_others, 1, generator=generator)
+    others = (states[near] + spread * offsets).clamp(*machine.bounds())
+    is_new = Support(steps, settings.n_folds, settings.novelty).is_new(others)
+    is_sure = machine.doubt(others, actions[near]) < settings.sure
+    is_sure &= machine.changes.curvature() < settings.most_curvature
+    if machine.reward_fn is None:
+        # A reward that was fitted at a few set points is wrong at others, and does not know it.
+        is_sure &= ~is_new
+    anchors, is_anchored = th.zeros_like(actions[near]), th.zeros_like(is_sure)
+    if steps.logged.any():
+        anchors, is_anchored = _old_actions(steps.take(steps.logged), others, machine)
+    is_anchored &= is_new & ~is_sure
+    tried = Starts(others, anchors, is_anchored, is_sure, (is_sure | is_anchored) / n_others)
+    reached = seen.take(th.randint(n_seen, (N_REACHED,), generator=generator))
+    reached.is_anchored.fill_(False), reached.chances.fill_(reached_weight / N_REACHED)
+    return Starts(*(th.cat(columns) for columns in zip(reached, seen, tried, strict=True)))
+
+
+def _old_actions(log: Transitions, states: th.Tensor, machine: Machine) -> tuple[th.Tensor, th.Tensor]:
+    """What a log's controller would do in some states, and where the log shows that."""
+    settings = machine.settings
+    law = Regression([0] * states.shape[1], log.actions.shape[1], settings.most_variance, settings)
+    law.fit(log.states, machine.action.forward(log.actions), log.folds(settings.n_folds), log.follows())
+    drawn = law.draw(16, th.Generator().manual_seed(0))(states.expand(16, -1, -1))
+    deviation, mean = th.std_mean(drawn, 0)
+    return machine.action.undo(mean).clamp(-1, 1).float(), (deviation.amax(1) < settings.sure_of_law) & (
+        law.curvature() < settings.most_curvature
+    )

@@ -1,0 +1,176 @@
+"""Keeps a model of the machine fitted to the data, and says how far to rely on it."""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+import torch as th
+
+from sb3_naf.dynamics.machine import Machine
+from sb3_naf.dynamics.rewards import check_reward
+from sb3_naf.dynamics.starts import N_REACHED, Starts, find_starts
+from sb3_naf.dynamics.transitions import Transitions
+from sb3_naf.learning.planning import PlanningSettings
+from sb3_naf.learning.progress import Progress
+from sb3_naf.learning.rehearsal import Rehearsal
+from sb3_naf.learning.units import Units
+from sb3_naf.networks.policies import QPolicy
+from sb3_naf.replay import rows
+from sb3_naf.replay.batch import Batch
+from sb3_naf.replay.sampler import Replay
+
+
+@dataclass
+class Knowledge:
+    """
+    What a planner has learnt, and where it stands.
+
+    :param machine: The model's state dict
+    :param fingerprint: Of the rows that it was fitted to
+    :param reached: Where the last imagined episodes left off
+    :param n_logged: The logged rows that there were when it was fitted
+    :param n_live: The live ones
+    :param fitted_step: The step at which it was
+    :param fitted_update: The update
+    :param n_rehearsals: The updates on imagined episodes so far
+    :param owed_updates: The fraction of an update that is due
+    :param owed_rehearsals: The fraction of a rehearsal
+    """
+
+    machine: dict[str, np.ndarray] | None = None
+    fingerprint: int = 0
+    reached: np.ndarray | None = None
+    n_logged: int = 0
+    n_live: int = 0
+    fitted_step: int = 0
+    fitted_update: int = 0
+    n_rehearsals: int = 0
+    owed_updates: float = 0.0
+    owed_rehearsals: float = 0.0
+
+
+class Planner:
+    """The side of a learner that uses the model."""
+
+    def __init__(self, policy: QPolicy, replay: Replay, progress: Progress, knowledge: Knowledge):
+        self.replay, self.progress, self.knowledge = replay, progress, knowledge
+        self.settings: PlanningSettings = replay.settings  # type: ignore[assignment]
+        self.units, self.rehearsal = Units(policy, replay.normalizer, self.settings.reward_fn), Rehearsal(self.settings)
+        self._machine: Machine | None = None
+        self._state: dict[str, np.ndarray] | None = None
+        # They come from the data, so they are found again after that has been replaced.
+        self._starts: Starts | None = None
+        self._log = replay.demonstrations
+
+    @property
+    def machine(self) -> Machine | None:
+        """That of ``knowledge``, which a checkpoint or a training process may replace. None before the first fit."""
+        if self._state is not (state := self.knowledge.machine):
+            self._machine, self._state, self._starts = self.units.new_machine(self.settings.modelling), state, None
+            own, tensors = self._machine.state_dict(), {name: th.tensor(value) for name, value in (state or {}).items()}
+            # It lacks a reward if reward_fn has been taken away since.
+            if all(name in tensors and tensors[name].shape == tensor.shape for name, tensor in own.items()):
+                self._machine.load_state_dict(tensors, strict=False)
+            else:
+                self._machine = None
+        return self._machine
+
+    def take_over(self, earlier: "Planner") -> None:
+        """Spare a fit, if nothing that it depends on has changed."""
+        same_data = earlier.replay.buffer is self.replay.buffer and earlier.knowledge is self.knowledge
+        if same_data and earlier.settings.reward_fn is self.settings.reward_fn and self.machine and earlier.machine:
+            self._starts, self._log = earlier._starts, earlier._log
+
+    @property
+    def trust(self) -> float:
+        """From 1 to 0: the share of learning that goes through the model."""
+        if self.machine is None:
+            return 1.0
+        plan, doubt = (
+            self.settings.planning,
+            float(self.machine.error) * (self.knowledge.n_logged + self.knowledge.n_live),
+        )
+        return float(np.clip((plan.no_trust - doubt) / (plan.no_trust - plan.full_trust), 0, 1))
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether there are enough rows to rehearse on."""
+        known, n_rows = self.knowledge, len(self.replay.demonstrations or ()) + self.replay.n_online
+        needed = min(known.n_logged + known.n_live, self.settings.planning.relearning_rows)
+        return n_rows >= max(self.units.n_inputs + 2, needed)
+
+    def refresh(self) -> None:
+        """Fit the model, if that is due."""
+        if self.machine is None or self.replay.demonstrations is not self._log:
+            self._starts, self._log = None, self.replay.demonstrations
+        if self.is_ready and (self._starts is None or self._is_stale()):
+            self._fit()
+
+    def _is_stale(self) -> bool:
+        plan, known, progress = self.settings.planning, self.knowledge, self.progress
+        wait = (
+            min(plan.growth * known.n_live, plan.most_new_steps)
+            if self.trust
+            else plan.distrusted_growth * known.n_live
+        )
+        has_steps = progress.n_steps - known.fitted_step >= max(wait, plan.least_new_steps)
+        return has_steps and progress.n_updates - known.fitted_update >= plan.least_new_updates
+
+    def _fit(self) -> None:
+        plan, modelling, known, replay = self.settings.planning, self.settings.modelling, self.knowledge, self.replay
+        steps = self._recorded().without_glitches(modelling.wild)
+        machine = self.machine or self.units.new_machine(modelling)
+        if machine.reward_fn is not None:
+            check_reward(machine.reward_fn, steps, modelling)
+        # A model that was saved in an offline phase goes on exactly where it was.
+        fingerprint = zlib.crc32(b"".join(column.numpy().tobytes() for column in steps))
+        if self.machine is None or fingerprint != known.fingerprint:
+            machine.fit(steps)
+            known.machine = self._state = {name: tensor.numpy().copy() for name, tensor in machine.state_dict().items()}
+            known.fingerprint, known.reached, self._machine = fingerprint, None, machine
+        self._starts = find_starts(machine, steps, plan.other_starts, plan.start_spread, plan.reached_weight)
+        if known.reached is not None:
+            self._starts.states[:N_REACHED] = th.tensor(known.reached)
+        known.n_logged, known.n_live = len(replay.demonstrations or ()), replay.n_online
+        known.fitted_step, known.fitted_update = self.progress.n_steps, self.progress.n_updates
+
+    def _recorded(self) -> Transitions:
+        plan, buffer = self.settings.planning, self.replay.buffer
+        chosen = rows.in_order(buffer, plan.most_rows, plan.stretch)
+        return self.units.transitions(rows.gather(buffer, chosen, 1, 1.0, None))
+
+    def effort(self, n_collected: int) -> float:
+        """The rehearsals that a trusted model deserves after some new steps: many while steps are few."""
+        plan = self.settings.planning
+        return max(plan.effort * n_collected / (1 + (self.progress.n_steps / plan.patience) ** 2), plan.least_effort)
+
+    def whole_updates(self, n_updates: float) -> int:
+        """The updates to make now, when that many more are due. The fraction waits."""
+        whole, self.knowledge.owed_updates = divmod(self.knowledge.owed_updates + n_updates, 1)
+        return int(whole)
+
+    def takes_turn(self, share: float) -> bool:
+        """Whether the next update is a rehearsal, if that share of them are."""
+        whole, self.knowledge.owed_rehearsals = divmod(self.knowledge.owed_rehearsals + share, 1)
+        return whole > 0
+
+    def rates(self, learning_rate: float, tau: float) -> tuple[float, float, float]:
+        """A rehearsal's learning rate, and the taus of V and of the advantage, from those of other updates."""
+        settings, plan = self.settings, self.settings.planning
+        slowing = 1 + self.knowledge.n_rehearsals / plan.boost_half_life
+        boost = max(plan.boost / slowing, 1.0) if settings.boosts_rate else 1.0
+        if not settings.tau_is_per_step:
+            return boost * learning_rate, tau, tau
+        span = plan.averaged_share * self.progress.n_updates
+        value, advantage = (1 / min(max(span, least), most) for least, most in (plan.value_span, plan.advantage_span))
+        return boost * learning_rate, value, advantage
+
+    def imagine(self, size: int) -> Batch:
+        """The batch of one rehearsal."""
+        assert self.machine is not None and self._starts is not None
+        known, half_life = self.knowledge, self.settings.planning.hold_half_life
+        known.n_rehearsals += 1
+        hold = half_life / (half_life + known.n_live) if known.n_logged else 0.0
+        batch = self.rehearsal.imagine(self.machine, self._starts, self.units, size, hold)
+        known.reached = self._starts.states[:N_REACHED].numpy()
+        return batch
