@@ -178,7 +178,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         )
         if from_spaces:
             self.env = None
-        self.format = MODEL_FORMAT
+        self.format, self.exploration_rate = MODEL_FORMAT, 0.0
         #: The names of the settings that are not left to their defaults.
         self.chosen_settings: list[str] = []
         #: Whether batches must hold demonstrations: False if they were dropped, and None if nobody has said.
@@ -237,7 +237,9 @@ class QAlgorithm(OffPolicyAlgorithm):
     @property
     def _is_blank(self) -> bool:
         """Whether the networks and the buffer could be built anew, with nothing lost."""
-        return "learner" in vars(self) and not self.policy.is_trained and not self.progress.n_steps
+        return "learner" in vars(self) and not (
+            self.policy.is_trained or (self.replay_buffer and self.replay_buffer.size())
+        )
 
     def _resolve(self, changes: dict[str, Any]) -> tuple[Settings, list[str]]:
         """The settings as they would be after some changes, and the names of those that would be chosen."""
@@ -265,6 +267,12 @@ class QAlgorithm(OffPolicyAlgorithm):
         if (settings.history, settings.policy_arguments()) != (self.history, self.settings.policy_arguments()):
             if not self._is_blank:
                 raise ValueError(_HISTORY_IS_FIXED.format(self.history))
+            self._build(settings)
+        elif settings.buffer_size != self.buffer_size:
+            if not self._is_blank:
+                raise ValueError(
+                    "A buffer that is in use keeps its size. Give buffer_size to the constructor or to load."
+                )
             self._build(settings)
         replay = Replay(self.replay_buffer, settings, self.policy.history.normalizer(self._vec_normalize_env))
         online, offline = self.make_objective(settings, False), self.make_objective(settings, True)
@@ -320,7 +328,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         self._configure()
 
     def _build(self, settings: Settings) -> None:
-        """Make the buffer and the networks. Any demonstrations, and an approved function, stay."""
+        """Make the buffer and the networks. Any demonstrations, and any approval, stay."""
         history = History(settings.history, self.observation_space, self.action_space)
         earlier = vars(self).get("policy")
         demos = None if earlier is None else self.demonstrations
@@ -342,6 +350,9 @@ class QAlgorithm(OffPolicyAlgorithm):
         policy.set_limits(settings.limits)
         if earlier is not None and isinstance(earlier.approved, ApprovedFunction):
             policy.set_approval(earlier.approved)
+        elif earlier is not None and earlier.approved is not None:
+            policy.configure(settings)
+            policy.approve()
         vars(self).update(replay_buffer=buffer, policy=policy.to(self.device))
 
     def _check_policy_and_wrappers(self) -> None:
@@ -450,6 +461,8 @@ class QAlgorithm(OffPolicyAlgorithm):
         :param reference: The old controller, as a function from one observation to one action. By default, a frozen
             copy of the policy as it is now.
         """
+        if reference is not None and self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs:
+            raise ValueError("Under VecNormalize, a function would get normalised readings. Leave that wrapper out.")
         self.policy.approve(reference)
 
     @property
@@ -468,10 +481,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         if self.overrides_predict:
             names = f"{type(self).__name__} or {type(self.policy).__name__}"
             raise ValueError(f"The overridden predict of {names} cannot be exported. Load the file into a stock class.")
-        self.normalization.remember(self._vec_normalize_env)
-        if self.normalization.wrapped and self.normalization.statistics is None:
-            raise ValueError("This file lacks the statistics of its VecNormalize. Load it with that wrapper to export.")
-        export(self.policy, self.normalization.statistics, path)
+        export(self.policy, self.normalization.to_export(self._vec_normalize_env), path)
 
     # Training
 
@@ -504,12 +514,16 @@ class QAlgorithm(OffPolicyAlgorithm):
                 "The model has no environment to take steps in. Call set_env, or load it with env=...; "
                 "learn(0) and pretrain need none."
             )
+        if total_timesteps > 0 and self.pilot.listener is not None:
+            raise RuntimeError("This model has an open Controller. Close it before the model steps an environment.")
         tb_log_name = tb_log_name or type(self).__name__
         self.prepare()
         self._open_logger(tb_log_name, reset_num_timesteps)
-        with self._guard.installed(), self._journalled(journal) as n_recovered:
+        with self._guard.installed(), self._journalled(journal):
             self._run_offline("offline", lambda: True, lambda: self.offline.dump(self.logger), progress_bar)
+            n_recovered = 0 if self._keeper is None else self._keeper.catch_up()
             if total_timesteps == 0:
+                self.num_timesteps += n_recovered
                 return self
             total_timesteps, callback = self._setup_learn(
                 total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -531,13 +545,13 @@ class QAlgorithm(OffPolicyAlgorithm):
         return self
 
     @contextmanager
-    def _journalled(self, folder: str | os.PathLike | None) -> Iterator[int]:
+    def _journalled(self, folder: str | os.PathLike | None) -> Iterator[None]:
         if folder is None:
-            yield 0
+            yield
             return
         with Keeper(self, folder) as self._keeper:
             try:
-                yield self._keeper.n_recovered
+                yield
             finally:
                 self._keeper = None
 
@@ -609,7 +623,8 @@ class QAlgorithm(OffPolicyAlgorithm):
                 "load(path, env, demonstrations=...) or load_replay_buffer(path), "
                 "or drop them with set_demonstrations(None)."
             )
-        self.normalization.start_training(self._vec_normalize_env, lambda: self.demonstrations, self._n_updates > 0)
+        is_trained = self._n_updates > 0 or self.policy.is_trained
+        self.normalization.start_training(self._vec_normalize_env, lambda: self.demonstrations, is_trained)
 
     def _open_logger(self, name: str, new_run: bool) -> None:
         if not self._custom_logger:
@@ -633,7 +648,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         if reset_num_timesteps or self._last_obs is None:
-            self.pilot.restart()
+            self.pilot.restart(from_env=True)
         self.action_noise = stepping.noise_for(self.n_envs, self.action_noise)
         # Keeps SB3 from opening a second TensorBoard run for the second phase.
         custom_logger, self._custom_logger = self._custom_logger, "_logger" in vars(self)
@@ -752,8 +767,11 @@ class QAlgorithm(OffPolicyAlgorithm):
         self.set_parameters(snapshot["parameters"])
         self.normalization.restore(self._vec_normalize_env)
         self.pilot.screen.refresh()
-        if not isinstance(self.policy.approved, ApprovedFunction) and (approval := snapshot["approval"]) is not None:
-            self.policy.set_approval(ApprovedFunction(None, approval) if isinstance(approval, str) else approval)
+        own, approval = self.policy.approved, snapshot["approval"]
+        if isinstance(approval, dict) and not isinstance(own, ApprovedFunction):
+            self.policy.set_approval(approval)
+        elif approval is not None and own is None:
+            self.policy.set_approval(ApprovedFunction(None, approval))
 
     def save(self, path: File, exclude: Any = None, include: Any = None) -> None:
         """Save the model without its transitions, as SB3's ``save`` does. The file is replaced whole or not at all."""

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import maybe_transpose
-from stable_baselines3.common.utils import should_collect_more_steps
 
 from sb3_naf.acting.interrupts import InterruptGuard
 from sb3_naf.acting.stepping import noise_for
 from sb3_naf.algorithm import QAlgorithm
+from sb3_naf.checks import is_finite
 from sb3_naf.demonstrations import arrays
 from sb3_naf.keeper import Keeper
 from sb3_naf.learning.background import Background
@@ -35,27 +35,20 @@ class Controller:
             raise RuntimeError("This model already has an open Controller. Close that one first.")
         self.model, self._guard = model, InterruptGuard()
         self._asked: tuple[Any, np.ndarray] | None = None
-        self._untold: np.ndarray | None = None
-        self._n_steps = self._n_episodes = 0  # since the last update
         self._keeper: Keeper | None = None
         self._background: Background | None = None
         with ExitStack() as stack:
             model.prepare()
-            model.action_noise = noise_for(1, model.action_noise)
-            if model.env is not None and model._last_obs is not None:
-                # The open episode was the environment's.
-                model.pilot.restart()
-                model._last_obs = None
-            if journal is not None:
-                keeper = self._keeper = stack.enter_context(Keeper(model, journal))
-                model.num_timesteps += keeper.n_recovered
-                self._untold = keeper.journal.untold_action()
-            if model.pending_offline_steps:
-                model.learn(0)
-            if model.limits.max_drift is not None and model.policy.approved is None:
-                model.approve()
-            if self._keeper is not None:
-                self._keeper.checkpoint()
+            model.action_noise, model._last_obs = noise_for(1, model.action_noise), None
+            keeper = None if journal is None else stack.enter_context(Keeper(model, journal))
+            model.learn(0)
+            if keeper is not None:
+                model.num_timesteps += keeper.catch_up()
+            # A journal's open episode is this machine's. Any other that learn has left is not.
+            if model.episodes.from_env and not (keeper and keeper.journal.n_steps):
+                model.pilot.restart(from_env=False)
+            if keeper is not None:
+                self._keeper, model.episodes.untold = keeper, keeper.journal.untold_action()
             if background:
                 self._background = Background()
                 stack.callback(self._background.close)
@@ -105,13 +98,9 @@ class Controller:
         is_warm_up, epsilon = model.num_timesteps < model.learning_starts, model.explorer.epsilon(0.0)
         predict = model.predict if model.overrides_predict else None
         actions, _ = model.pilot.act(obs, is_warm_up, epsilon, model.action_noise, predict)
-        if self._untold is not None and (reach := model.policy.limiter.change) is not None:
-            # A killed run may have applied one more action than it told of, so this one is near both.
-            near = np.clip(actions.ravel(), self._untold - reach, self._untold + reach)
-            actions = near.reshape(actions.shape).astype(actions.dtype)
         if self._keeper is not None:
             self._keeper.journal.note_asked(actions)
-        self._asked, self._untold = (obs, actions), None
+        self._asked = obs, actions
         return actions[0].copy()
 
     def tell(
@@ -137,27 +126,28 @@ class Controller:
                 "tell() needs an ask() before it. In the old controller's shadow too, ask and then tell."
             )
         model, (obs, actions), next_obs = self.model, self._asked, self._batch(observation)
-        if applied_action is not None:
-            actions = _checked_action(applied_action, model.action_space)
+        applied = actions if applied_action is None else checked_action(applied_action, model.action_space)
         ends = np.array([bool(terminated)]), np.array([bool(truncated) and not terminated])
-        rewards = self._rewards(reward, obs, actions, next_obs, ends[0])
+        step = Step(obs, applied, self._rewards(reward, obs, applied, next_obs, ends[0]), next_obs, *ends)
         with self._guard:
-            model.pilot.keep(Step(obs, actions, rewards, next_obs, *ends))
+            model.pilot.keep(step)
             self._asked = None
             model.num_timesteps += 1
+            if np.array_equal(applied, actions):
+                model.pilot.note_live_step()
             if self._keeper is not None:
                 self._keeper.note_step()
             if (terminated or truncated) and model.action_noise is not None:
                 model.action_noise.reset()
-            self._train(bool(terminated or truncated))
+            self._train(model.pilot.updates_due(model.num_timesteps, step))
+        if model.num_timesteps % model.settings.controller_log_interval == 0:
+            model.logger.record("rollout/glitches", model.n_glitches)
+            model.logger.record("time/total_timesteps", model.num_timesteps, exclude="tensorboard")
+            model.logger.dump(model.num_timesteps)
         model.pilot.check_run()
 
-    def _train(self, has_ended: bool) -> None:
-        model, n_updates = self.model, 0
-        self._n_steps, self._n_episodes = self._n_steps + 1, self._n_episodes + has_ended
-        if not should_collect_more_steps(model.train_freq, self._n_steps, self._n_episodes):
-            n_updates = model.learner.updates_due(model.num_timesteps, self._n_steps)
-            self._n_steps = self._n_episodes = 0
+    def _train(self, n_updates: int) -> None:
+        model = self.model
         if self._background is not None:
             self._background.owed += n_updates
             if metrics := self._background.exchange(model.learner, model.lr_schedule(1.0)):
@@ -181,21 +171,31 @@ class Controller:
         parts = {}
         for key, space in arrays.parts(self.model.observation_space).items():
             try:
-                part = np.array(observation if key is None else observation[key], space.dtype)
+                given = np.asarray(observation if key is None else observation[key])
+                if space.dtype.kind != "f" and not is_finite(given):
+                    raise ValueError("it has a NaN where whole numbers belong")
+                part = np.array(given, space.dtype)
                 part = maybe_transpose(part, space) if part.ndim == 3 else part
                 if part.shape != space.shape and (part.size > 1 or np.prod(space.shape) > 1):
                     raise ValueError(f"its shape is {part.shape}")
+                if not isinstance(space, spaces.Box) and not space.contains(part.reshape(space.shape)):
+                    raise ValueError(f"{given} is none of its choices")
             except (IndexError, KeyError, TypeError, ValueError) as error:
                 raise ValueError(f"An observation must fit {self.model.observation_space}: {error!r}.") from error
             parts[key] = part.reshape(1, *space.shape)
         return arrays.joined(parts)
 
 
-def _checked_action(action: Any, space: Any) -> np.ndarray:
+def checked_action(action: Any, space: Any) -> np.ndarray:
+    """An action that was applied, as a batch of one."""
     given = np.asarray(action)
     if given.dtype.kind in "biuf" and given.size == np.prod(space.shape):
+        given, slack = given.reshape(space.shape), 0.0
+        if isinstance(space, spaces.Box):
+            # The readback of a valve that is wide open can lie a little past its bound.
+            slack = 0.01 * (space.high.astype(float) - space.low)
         with np.errstate(invalid="ignore"):
-            cast = given.astype(space.dtype).reshape(space.shape)
-        if space.contains(cast) and (isinstance(space, spaces.Box) or np.array_equal(cast.ravel(), given.ravel())):
+            cast = np.clip(given, *arrays.bounds(space)).astype(space.dtype)
+        if (np.abs(cast - given.astype(float)) <= slack).all():
             return cast[None]
     raise ValueError(f"applied_action must lie in {space}, not be {action!r}. Give it in the units of ask().")

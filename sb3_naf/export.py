@@ -1,8 +1,9 @@
 """A policy as one ONNX file, which gives what ``predict`` gives and needs no torch."""
 
-import contextlib
-import io
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -57,7 +58,7 @@ class _Deployed(nn.Module):
             return (policy.best_actions(obs),)
         past = inputs[-1] if policy.needs_past else th.zeros(inputs[0].shape[0], policy.history.width, dtype=th.float64)
         view = policy.history.view(obs, past)
-        allowed = policy.allowed(view, past) if policy.limits else None
+        allowed = policy.allowed_at(view, past) if policy.limits else None
         actions = policy.best_actions(view, allowed)
         if not policy.needs_past:
             return (actions,)
@@ -91,8 +92,7 @@ def export(policy: QPolicy, statistics: dict[str, Any] | None, destination: File
             f"The exported file needs the name {taken.pop()!r} itself. Rename that key of the observations."
         )
     batch = th.export.Dim("batch")
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")  # all are about torch's own internals
+    with _quietly():
         program: Any = th.onnx.export(
             module,
             tuple(inputs.values()),
@@ -102,9 +102,26 @@ def export(policy: QPolicy, statistics: dict[str, Any] | None, destination: File
             dynamo=True,
             verbose=False,
         )
-    proto = program.model_proto
     # The exporter notes each node's stack trace, with the paths of this machine.
-    for node in proto.graph.node:
-        del node.metadata_props[:]
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    # It also leaves constants behind in a loop's body, each of which onnxruntime would warn of.
+    for body in (program.model.graph, *program.model.graph.subgraphs()):
+        for name in [name for name, value in body.initializers.items() if not value.uses()]:
+            del body.initializers[name]
     with replacing(destination) as file:
-        file.write(proto.SerializeToString())
+        file.write(program.model_proto.SerializeToString())
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's warnings are all about torch's own internals."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)

@@ -9,7 +9,7 @@ from gest_api.generator import Generator
 from gest_api.vocs import VOCS, ContextualVariable, ContinuousVariable, MaximizeObjective, MinimizeObjective
 from gymnasium.spaces import Box
 
-from sb3_naf.controller import Controller
+from sb3_naf.controller import Controller, checked_action
 from sb3_naf.naf import NAF
 from sb3_naf.storage import journal as journals
 
@@ -53,8 +53,26 @@ class NAFGenerator(Generator):
             self._controller = Controller(self.model, self.journal)
             if self.journal is not None and self._reading is None:
                 steps = journals.read(Path(self.journal).expanduser())[1]
-                self._reading = np.array(steps["next_obs"][-1, 0]) if len(steps) else None
+                if len(steps):
+                    self._reading = np.array(steps["next_obs"][-1, 0])
+                    self._approve(np.array(steps["obs"][0, 0, : len(self.vocs.variables)]))
         return self._controller
+
+    def _start_from(self, reading: np.ndarray) -> None:
+        """The limits are measured from the settings that the machine has."""
+        pilot, settings = self.model.pilot, checked_action(reading[: len(self.vocs.variables)], self.model.action_space)
+        pilot.remember(pilot.screen.repaired(reading[None]), settings)
+        self._approve(settings[0])
+
+    def _approve(self, settings: np.ndarray) -> None:
+        def starting_settings(observation: np.ndarray) -> np.ndarray:
+            return settings
+
+        approved = self.model.policy.approved
+        if getattr(approved, "name", None) == starting_settings.__name__ or not (
+            approved or self.model.policy.is_trained
+        ):
+            self.model.approve(starting_settings)
 
     def suggest(self, num_points: int | None = None) -> list[dict]:
         """The next point. Until a result is ingested, it is the same one."""
@@ -80,10 +98,7 @@ class NAFGenerator(Generator):
         for result in results:
             reading = np.array([result.get(name) for name in (*vocs.variables, *vocs.observables)], np.float64)
             if self._reading is None:
-                # The first change is measured from the settings that the machine has.
-                self.model.pilot.remember(
-                    self.model.pilot.screen.repaired(reading[None]), reading[: len(vocs.variables)]
-                )
+                self._start_from(reading)
             else:
                 if self._suggested is None:
                     self._suggested = controller.ask(self._reading)

@@ -67,6 +67,13 @@ class History:
             columns += [view[:, readings : -self.n_actions].double(), view[:, : readings - self.n_readings].double()]
         return th.cat(columns, 1)
 
+    def past_of(self, views: th.Tensor) -> th.Tensor:
+        """As much of the past behind some views as the limits need. Without a history, they show none."""
+        if not self.length:
+            return views.new_zeros(len(views), self.width)
+        first = self.length * self.n_readings
+        return th.cat((th.ones_like(views[:, :1]), views[:, first : first + self.n_actions]), 1)
+
     def last_action(self, past: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """Whether there is one, and what it was."""
         return past[:, :1] > 0, past[:, 1 : 1 + self.n_actions]

@@ -2,6 +2,7 @@
 
 import os
 import time
+import zlib
 from copy import deepcopy
 from typing import Any
 from zipfile import BadZipFile
@@ -15,7 +16,7 @@ CHECKPOINT = "checkpoint.npz"
 
 class Keeper:
     """
-    Opens a journal, and gives a model the steps and the checkpoint that it has not seen yet.
+    Opens a journal, and gives a model the checkpoint and the steps behind it. ``catch_up`` then gives it the rest.
 
     :param model: A ``QAlgorithm``
     """
@@ -23,66 +24,91 @@ class Keeper:
     def __init__(self, model: Any, folder: str | os.PathLike):
         self.model = model
         self.journal = Journal(folder, layout_of(model.observation_space, model.action_space, model.n_envs))
+        self._n_seen = self._position(model)
+        self._saved_at, self._approved = -float("inf"), None
+        demos = model.demonstrations
+        # Tells a script that starts again from one that has trained a new model.
+        self._origin = None if demos is None else zlib.crc32(demos.rewards.tobytes() + demos.actions.tobytes())
         try:
-            #: The steps that the journal held and the model had not seen.
-            self.n_recovered = self._catch_up()
+            self._resume()
         except BaseException:
             self.journal.close()
             raise
-        model.pilot.journal = self.journal
-        self._saved_at, self._approved = -float("inf"), model.policy.approved
 
     def __enter__(self) -> "Keeper":
         return self
 
-    def _catch_up(self) -> int:
-        model, journal = self.model, self.journal
-        # A model and its buffer are saved apart, so each remembers how far it has read.
-        seen, buffered = (vars(part).get("journals", {}).get(journal.id, 0) for part in (model, model.replay_buffer))
-        if journal.n_steps <= min(seen, buffered) and journal.id in model.journals:
-            return 0
-        state, covered = deepcopy(model.snapshot()), seen
-        if (path := journal.folder / CHECKPOINT).exists():
+    def _position(self, part: Any) -> int:
+        """A model and its buffer are saved apart, so each remembers how far it has read."""
+        return vars(part).get("journals", {}).get(self.journal.id, 0)
+
+    def _move(self, n_steps: int) -> None:
+        for part in (self.model, self.model.replay_buffer):
+            part.journals = vars(part).get("journals", {}) | {self.journal.id: n_steps}
+
+    def _resume(self) -> None:
+        model, covered = self.model, self._n_seen
+        state = deepcopy(model.snapshot())
+        if (path := self.journal.folder / CHECKPOINT).exists():
             try:
                 stored = checkpoints.read(path)
                 check_format("checkpoint", stored["format"], MODEL_FORMAT)
-                if stored["n_steps"] > seen or journal.id not in model.journals:
+                if self._takes(stored):
+                    if stored["history"] != model.history:
+                        raise ValueError(f"it has history={stored['history']}")
                     model.restore(stored["model"])
                     state, covered = stored["model"], stored["n_steps"]
+                elif self.journal.id not in model.journals:
+                    path.replace(path.with_stem(f"replaced_at_{stored['n_steps']}_steps"))
             except (BadZipFile, EOFError, KeyError, RuntimeError, ValueError) as error:
                 model.restore(state)
+                cause = "its networks have other shapes" if isinstance(error, RuntimeError) else error
                 raise ValueError(
-                    f"{path} is damaged, or another model's ({error}). Build the model as the run that wrote it did, "
+                    f"{path} is damaged, or another model's: {cause}. Build the model as the run that wrote it did, "
                     "or delete that file: the journal's steps are kept, and the model learns from them again."
                 ) from error
-        # The state has already counted the steps that it covers.
-        for step in journal.steps(buffered, covered):
-            model.pilot.keep(step)
-        model.restore(state)
-        for step in journal.steps(max(buffered, covered), journal.n_steps):
-            model.pilot.keep(step)
-        model.pilot.screen.end_runs()
-        self._note_position()
-        return max(journal.n_steps - seen, 0) * model.n_envs
+        if (buffered := self._position(model.replay_buffer)) < covered:
+            for step in self.journal.steps(buffered, covered):
+                model.pilot.keep(step)
+            model.restore(state)  # which has counted those steps already
+        self._move(max(buffered, covered))
 
-    def _note_position(self) -> None:
-        position = {self.journal.id: self.journal.n_steps}
-        for part in (self.model, self.model.replay_buffer):
-            part.journals = vars(part).get("journals", {}) | position
+    def _takes(self, stored: dict[str, Any]) -> bool:
+        """Whether a checkpoint is this model's own future. If not, it would throw the model's training away."""
+        if self.journal.id in self.model.journals:
+            return stored["n_steps"] > self._n_seen
+        is_further = stored["model"]["parts"]["progress"]["n_updates"] >= self.model.progress.n_updates
+        return is_further and self._origin in (None, stored["origin"])
+
+    def catch_up(self) -> int:
+        """Learn from the steps after the checkpoint, and start to write. Returns how many the model had not seen."""
+        model, journal = self.model, self.journal
+        for step in journal.steps(self._position(model), journal.n_steps):
+            model.pilot.keep(step)
+            self._move(self._position(model) + 1)
+            if n_updates := model.pilot.updates_due(model.progress.n_steps, step):
+                model.learner.update(n_updates, model.lr_schedule(1.0))
+        model.pilot.screen.end_runs()
+        self._move(journal.n_steps)
+        model.pilot.journal = journal
+        self.checkpoint()
+        return max(journal.n_steps - self._n_seen, 0) * model.n_envs
 
     def note_step(self) -> None:
         """Call after each step that the model has kept. It writes a checkpoint when one is due."""
-        self._note_position()
+        self._move(self.journal.n_steps)
         is_old = time.monotonic() - self._saved_at >= self.model.settings.checkpoint_interval
         if is_old or self.model.policy.approved is not self._approved:
             self.checkpoint()
 
     def checkpoint(self) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.model.policy.parameters()):
+        model = self.model
+        if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
             return  # a model that has diverged must not replace the last good one
-        content = {"format": MODEL_FORMAT, "n_steps": self.journal.n_steps, "model": self.model.snapshot()}
+        about = {"format": MODEL_FORMAT, "n_steps": self._position(model), "history": model.history}
+        content = {**about, "origin": self._origin, "model": model.snapshot()}
         checkpoints.write(content, self.journal.folder / CHECKPOINT)
-        self._saved_at, self._approved = time.monotonic(), self.model.policy.approved
+        self._saved_at, self._approved = time.monotonic(), model.policy.approved
 
     def __exit__(self, *_: Any) -> None:
         try:

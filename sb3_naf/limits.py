@@ -1,7 +1,8 @@
 """Bounds on what a policy may do, and the best action inside them."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from sb3_naf.actions import constant
 from sb3_naf.arguments import checked_distance
+from sb3_naf.torch_internals import settle
 
 #: The least and the greatest actions, each (batch, d).
 Range = tuple[th.Tensor, th.Tensor]
@@ -48,9 +50,16 @@ class Limits:
         if self and not isinstance(action_space, spaces.Box):
             raise ValueError(f"limits need Box actions, not {action_space}. Leave them out.")
         for name in ("max_change", "max_drift"):
-            checked_distance(name, getattr(self, name), action_space)
+            limit = checked_distance(name, getattr(self, name), action_space)
+            if limit is not None and ((np.ravel(limit) > 0) & (np.ravel(limit) < 2 * _rounding(action_space))).any():
+                raise ValueError(f"{name} is finer than {action_space} can resolve. Give that Box the dtype float64.")
         if self.observations is not None and self.observations.shape != observation_space.shape:
             raise ValueError(f"Limits.observations must have the shape of the readings, {observation_space}.")
+
+
+def _rounding(space: Any) -> np.ndarray:
+    """What is held back of a limit, so that an action still keeps it once it is rounded to the space's dtype."""
+    return 4 * np.finfo(space.dtype).eps * np.maximum(np.abs(space.low), np.abs(space.high), dtype=np.float64).ravel()
 
 
 class Limiter:
@@ -59,10 +68,8 @@ class Limiter:
     def __init__(self, limits: Limits, space: Any):
         low, high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
         self._bounds = low, high
-        # Held back, so that an action still keeps its limit once it is rounded to the space's dtype.
-        rounding = 4 * np.finfo(space.dtype).eps * np.maximum(np.abs(low), np.abs(high))
         self.change, self.drift = (
-            None if limit is None else np.maximum(np.ravel(limit) - rounding, 0)
+            None if limit is None else np.maximum(np.ravel(limit) - _rounding(space), 0)
             for limit in (limits.max_change, limits.max_drift)
         )
 
@@ -71,7 +78,14 @@ class Limiter:
         if self.change is not None:
             near_low, near_high = _around(last, self.change, low, high)
             low, high = th.where(has_acted, near_low, low), th.where(has_acted, near_high, high)
-        return (low, high) if reference is None else _around(reference, self.drift, low, high)
+        return (low, high) if reference is None or self.drift is None else _around(reference, self.drift, low, high)
+
+    def near(self, action: th.Tensor, allowed: Range) -> Range:
+        """The part of a range that ``max_change`` also allows after ``action``."""
+        if self.change is None:
+            return allowed
+        low, high = _around(action.to(allowed[0]), self.change, *(constant(b, allowed[0]) for b in self._bounds))
+        return clip(allowed[0], low, high), clip(allowed[1], low, high)
 
 
 def _around(centre: th.Tensor, distance: Any, low: th.Tensor, high: th.Tensor) -> Range:
@@ -95,22 +109,22 @@ def best_within(peak: th.Tensor, precision: Callable[[], th.Tensor], low: th.Ten
     if dim == 1 or (not exporting and th.equal(best, peak)):
         return best
     matrix, identity = precision().to(peak.dtype), th.eye(dim, dtype=peak.dtype, device=peak.device)
-    lengths = constant([0.0, *(0.25 ** np.arange(12))], peak).expand(peak.shape[0], -1)
-    for _ in range(min(dim + 2, 16)):  # a few suffice, and an exported file holds them all
+    lengths = constant([0.0, *(0.25 ** np.arange(12))], peak).repeat(peak.shape[0], 1)
+
+    def improved(best: th.Tensor) -> th.Tensor:
         slope = (matrix * (best - peak)[:, None]).sum(2)
         free = 1 - (((best <= low) & (slope >= 0)) | ((best >= high) & (slope <= 0))).to(peak.dtype)
         reduced = matrix * free[:, None] * free[:, :, None] + identity * (1 - free[:, None])
         step = -(_eliminate if exporting else th.linalg.solve)(reduced, slope * free) * free
         # Each action's way to its bound is a candidate too, a little further so that it arrives.
-        to_bound = (th.where(step > 0, high, low) - best) / th.where(step == 0, 1.0, step) * (1 + 1e-9)
+        to_bound = (th.where(step > 0, high, low) - best) / (step + (step == 0).to(step.dtype)) * (1 + 1e-6)
         tried = th.cat((lengths, to_bound.clamp(0, 1)), 1)[:, :, None] * step[:, None]
         points = clip(best[:, None] + tried, low[:, None], high[:, None])
         moves = points - best[:, None]
         costs = ((moves @ matrix / 2 + slope[:, None]) * moves).sum(2)
-        before, best = best, points.gather(1, costs.argmin(1)[:, None, None].expand(-1, 1, dim))[:, 0]
-        if not exporting and (best - before).abs().max() < 1e-9:
-            break
-    return best
+        return points.gather(1, costs.argmin(1)[:, None, None].expand(-1, 1, dim))[:, 0]
+
+    return settle(improved, best, most_rounds=2 * dim + 2, tolerance=1e-9)
 
 
 def _eliminate(matrix: th.Tensor, right: th.Tensor) -> th.Tensor:
@@ -131,8 +145,11 @@ class ApprovedFunction:
 
     def __init__(self, function: Callable[[Any], Any] | None, name: str):
         self.function, self.name = function, name
+        self.held: Any = None
 
     def __call__(self, observations: list[Any], space: spaces.Space) -> np.ndarray:
+        if self.held is not None:
+            return self.held
         if self.function is None:
             raise ValueError(f"The approved function {self.name} could not be saved. Give it to approve() again.")
         actions = [np.asarray(self.function(obs), np.float64) for obs in observations]
@@ -144,9 +161,22 @@ class ApprovedFunction:
     def __reduce__(self) -> tuple[Any, ...]:
         try:
             pickled = cloudpickle.dumps(self.function)
-        except (TypeError, pickle.PicklingError):  # it may hold a connection to the plant
+        except Exception:  # it may hold a connection to the plant
             pickled = cloudpickle.dumps(None)
         return _approved_function, (pickled, self.name)
+
+
+@contextmanager
+def held(approved: Any, actions: th.Tensor | None) -> Iterator[None]:
+    """Has an approved function repeat this step's actions, should a subclass's ``predict`` ask for them again."""
+    if not isinstance(approved, ApprovedFunction) or actions is None:
+        yield
+        return
+    approved.held = actions.cpu().numpy()
+    try:
+        yield
+    finally:
+        approved.held = None
 
 
 def _approved_function(pickled: bytes, name: str) -> ApprovedFunction:

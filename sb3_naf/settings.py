@@ -118,13 +118,14 @@ NETWORKS = NetworkConstants()
 class GlitchConstants:
     """How a sensor's glitch is told from what the machine really did."""
 
-    #: A reading is wild at this many times its largest size so far, or its bound's. A code such as -9999 is, beside a
-    #: level in percent, and no step of a working machine is.
+    #: A reading is wild at this many times its largest size so far, or the second times that of its bounds. A code such
+    #: as -9999 is, beside a level in percent, and hardly any step of a working machine.
     wild_reading: float = 50.0
-    #: The same for a reward, and for an episode's last one: a goal can pay thousands of times what a step costs.
+    wild_bounded_reading: float = 3.0
+    #: The same for a reward, and for an episode's last one: a goal can pay a thousand times what a step costs.
     wild_reward: float = 300.0
-    wild_last_reward: float = 10_000.0
-    #: A wild reward is believed once this many like it lie nearer than any ordinary one. One could by chance.
+    wild_last_reward: float = 2_000.0
+    #: A wild value is believed once this many like it bear it out. One could by chance.
     witnesses: int = 2
     #: The recent steps that a missing reading is forecast from, and a bound on their observed numbers.
     memory: int = 1_000
@@ -223,6 +224,12 @@ class Settings:
     #: The scales of observations and rewards follow the data: a sample of this size, every so many updates.
     calibration_interval: int = fixed(50)
     calibration_size: int = fixed(512)
+    #: The share of the rewards at each end that their offset ignores, so that a stray one cannot move it.
+    centring_tail: float = fixed(0.05)
+    #: This many rows show about half of the rewards' range.
+    centring_rows: int = fixed(100)
+    #: How far the offset follows each sample. The best reward rises quickly while the policy is learning.
+    centring_rate: float = fixed(0.2)
     #: A draw costs about the same for one batch as for ten, so batches are drawn up to this many steps ahead.
     sampling_delay: int = fixed(16)
     #: No draw, and no slice that ``assess`` evaluates, holds more observed numbers: images would fill the memory.
@@ -233,6 +240,14 @@ class Settings:
     offline_log_interval: int = fixed(500)
     #: The default ``history``. To plan under ``max_change``, the learner must see its last action.
     usual_history: int = fixed(_usual_history, kept=True)
+    #: A controller's machine may have no episodes either, so it logs every so many steps.
+    controller_log_interval: int = fixed(100)
+    #: Under ``Limits.observations``, an action is tried for this many steps in this many machines, and must keep this
+    #: many deviations from the range's ends. With no model, a reading must keep this share of the range from them.
+    lookout_steps: int = fixed(10)
+    lookout_worlds: int = fixed(16)
+    lookout_deviations: float = fixed(3.0)
+    lookout_margin: float = fixed(0.2)
     #: Seconds between a journal's checkpoints. One takes some milliseconds, and a crash loses no more than this.
     checkpoint_interval: float = fixed(1.0)
     #: Seconds for which a background learner trains before it takes new steps and hands its weights over.

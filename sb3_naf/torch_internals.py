@@ -121,3 +121,29 @@ def compile_update(update: Any, device: th.device, resident: Iterable[th.Tensor]
     else:
         options["cpp_wrapper"] = True
     return th.compile(own_update, fullgraph=True, dynamic=False, options=options)
+
+
+def onnx_has_loops() -> bool:
+    try:
+        from torch.onnx._internal.exporter._torchlib.ops.hop import higher_order_while_loop  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
+def settle(step: Callable[[th.Tensor], th.Tensor], x: th.Tensor, most_rounds: int, tolerance: float) -> th.Tensor:
+    """Apply ``step`` until ``x`` stands still. Written out round by round, its export would take minutes."""
+    exporting = th.compiler.is_exporting()
+    if exporting and onnx_has_loops():
+
+        def one_round(count: th.Tensor, moves: th.Tensor, before: th.Tensor) -> tuple[th.Tensor, ...]:
+            after = step(before).contiguous()
+            return count + 1, (after - before).abs().amax((0, 1)) > tolerance, after
+
+        start = th.zeros((), dtype=th.int64), th.ones((), dtype=th.bool), x.contiguous()
+        return th.while_loop(lambda count, moves, _: moves & (count < most_rounds), one_round, start)[2]
+    for _ in range(most_rounds):
+        before, x = x, step(x)
+        if not exporting and (x - before).abs().max() <= tolerance:
+            break
+    return x

@@ -195,6 +195,45 @@ def test_a_journal_that_does_not_fit_is_refused_and_left_alone(tmp_path):
     assert th.equal(weights(other.policy), own) and before == {path: path.read_bytes() for path in before}
 
 
+def test_a_model_with_training_of_its_own_keeps_it_and_learns_from_the_journals_steps(tmp_path):
+    with Controller(alone(demonstrations=NAF_CASE.demos()), tmp_path) as controller:
+        run(controller, range(10))
+    retrained = alone(demonstrations=tmp_path, offline_steps=7).learn(0)
+    Controller(retrained, tmp_path).close()
+    (tmp_path / "checkpoint.npz").unlink()
+    Controller(anew := alone(), tmp_path).close()
+    assert (retrained._n_updates, anew._n_updates, anew.num_timesteps) == (7 + 5, 5, 10)
+    with pytest.raises(ValueError, match="it has history=0"):
+        Controller(alone(limits=Limits(max_change=1)), tmp_path)
+    with pytest.raises(ValueError, match="Name another folder"):
+        Controller(NAF("MlpPolicy", (VECTOR, spaces.Box(-1, 1, (2,)))), tmp_path)
+
+
+def test_the_policy_is_approved_at_its_first_step_that_is_not_overruled():
+    with Controller(model := alone(limits=Limits(max_drift=1))) as controller:
+        run(controller, range(8), applied_action=[5.01, -100])
+        assert model.policy.approved is None and model.replay_buffer.actions[0, 0].tolist() == [1, -1]
+        then = weights(model.policy.acting_net)
+        run(controller, range(3))
+    assert th.equal(weights(model.policy.approved), then) and not th.equal(weights(model.policy.acting_net), then)
+
+
+def test_a_simulators_open_episode_stays_behind(tmp_path):
+    NAF_CASE.model(history=2).learn(4).save(tmp_path / "model")
+    with Controller(model := NAF.load(tmp_path / "model")) as controller:
+        run(controller, [0])
+    np.testing.assert_array_equal(model.replay_buffer.observations[0, 0, :6], np.tile(OBS[0], 2))
+
+
+def test_a_reading_that_is_none_of_its_choices_never_reaches_the_journal(tmp_path):
+    with Controller(alone(NAC_CASE, spaces.Discrete(3)), tmp_path) as controller:
+        controller.ask(0)
+        for reading, message in ((7, "none of its choices"), (np.nan, "NaN")):
+            with pytest.raises(ValueError, match=message):
+                controller.tell(reading, 1.0)
+    assert not len(journal.read(tmp_path)[1])
+
+
 def carry_on(folder, pipe):
     """A user's script. It reports each step once that has been told."""
     with Controller(alone(limits=Limits(max_change=0.1)), folder) as controller:

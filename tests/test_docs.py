@@ -19,7 +19,10 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     "page",
     [
         "README.md",
-        *(f"docs/{p}.md" for p in ("naf", "nac", "training", "saving", "sb3", "baselines", "from_a_log", "recording")),
+        *(
+            f"docs/{p}.md"
+            for p in ("naf", "nac", "training", "saving", "sb3", "baselines", "from_a_log", "recording", "machine")
+        ),
     ],
 )
 def test_snippets(page):

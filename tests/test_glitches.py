@@ -54,7 +54,7 @@ def test_one_environments_glitch_costs_the_others_nothing():
 @pytest.mark.parametrize(("field", "value"), [(0, np.nan), (0, -9999), (1, np.nan)])
 def test_a_run_of_glitches_is_an_error_that_keeps_everything(field, value):
     model = NAF_CASE.model(Faulty(NAF_CASE.env(), field, range(12, 24), value))
-    with pytest.raises(ValueError, match=r"last 10 steps.*Check the sensors"):
+    with pytest.raises(ValueError, match=r"last 10 steps.*(reading 0|the reward) was.*Check the sensors"):
         model.learn(40)
     assert (model.num_timesteps, model.replay_buffer.size()) == (21, 11)
     assert model.learn(20, reset_num_timesteps=False).replay_buffer.size() > 25
@@ -101,10 +101,39 @@ def test_a_wild_reward_is_believed_where_it_has_a_place_and_not_where_it_falls_a
     assert stored_rewards(steps(rng.random(20))).count(1e6) == 0
 
 
-def test_a_machine_that_really_goes_far_is_believed_from_its_second_step():
+def test_a_machine_that_really_goes_far_is_believed_from_its_third_step():
     controller, path = listener(), [0, 0.1, 0.2, 900, 950, 980, 1000]
     for before, after in pairwise(path):
         controller.ask([before])
         controller.tell([after], -(after**2))
     buffer = controller.model.replay_buffer
-    assert buffer.next_observations[: buffer.size()].ravel().tolist() == pytest.approx([0.1, 0.2, 950, 980, 1000])
+    assert buffer.next_observations[: buffer.size()].ravel().tolist() == pytest.approx([0.1, 0.2, 980, 1000])
+    assert buffer.observations[2].item() == 950
+
+
+def stored_readings(path, space=FREE, **flags):
+    controller = listener(space)
+    for before, after in path:
+        controller.ask([before])
+        controller.tell([after], 1.0, **flags)
+    return controller.model.replay_buffer.next_observations[: controller.model.replay_buffer.size()].ravel().tolist()
+
+
+def test_a_new_set_point_and_a_crash_far_out_are_believed_and_a_pair_of_spikes_is_not():
+    assert stored_readings(pairwise([1, 1, 1500, 1500, 1500, 1500])) == [1, 1500, 1500]
+    assert stored_readings([(1, 1), (1, 200), (1, 210), (1, 205), (1, 220)], terminated=True) == [1, 205, 220]
+    assert stored_readings(pairwise([1, 1, 5000, 5100, 1, 2, 4000, 1])) == [1, 2]
+    assert stored_readings(pairwise([1, 1, -500, -500, -500, -500, 1, 2]), spaces.Box(0, 100, (1,))) == [1, 2]
+
+
+def test_a_large_reading_does_not_hide_a_small_ones_glitch_nor_a_spike_in_the_log_a_later_one():
+    space = spaces.Box(-np.inf, np.inf, (2,))
+    states = np.float32([[1e5, 0.5]] * 300)
+    states[7, 1] = 1e6
+    log = {"observations": states, "next_observations": states, "actions": np.zeros((300, 1)), "rewards": np.ones(300)}
+    log["terminals"], log["timeouts"] = np.zeros(300), np.ones(300)
+    model = NAF("MlpPolicy", (space, spaces.Box(-1, 1, (1,))), demonstrations=log, offline_steps=0, gradient_steps=0)
+    with Controller(model) as controller:
+        controller.ask(states[0])
+        controller.tell(states[7], 1.0)
+    assert (model.n_glitches, model.replay_buffer.size()) == (1, 0)

@@ -40,6 +40,7 @@ def test_the_best_allowed_action_is_that_of_enumeration(dim, exporting, monkeypa
     precision, peak, low = factor @ factor.transpose(0, 2, 1), *rng.normal(size=(2, 40, dim))
     high = low + rng.uniform(0, 2, (40, dim)) * (rng.random((40, dim)) > 0.1)
     monkeypatch.setattr(th.compiler, "is_exporting", lambda: exporting)
+    monkeypatch.setattr("sb3_naf.torch_internals.onnx_has_loops", lambda: False)
     found = best_within(th.tensor(peak), lambda: th.tensor(precision), th.tensor(low), th.tensor(high))
     expected = list(map(by_enumeration, peak, precision, low, high))
     np.testing.assert_allclose(found, expected, atol=1e-6)
@@ -235,6 +236,7 @@ def test_limits_given_later_build_the_same_learner_and_a_trained_one_keeps_its_h
     ("build", "message"),
     [
         (lambda: Limits(max_change=-1), "max_change must be"),
+        (lambda: NAF_CASE.model(limits=Limits(max_change=1e-6)), "float64"),
         (lambda: Limits(max_drift=np.nan), "max_drift must be"),
         (lambda: Limits(observations=(0, 1)), "must be a Box"),
         (lambda: NAF_CASE.model(limits={"max_change": 1}), "must be a Limits"),

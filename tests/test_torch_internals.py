@@ -60,3 +60,8 @@ def test_what_compiling_calls_is_there():
     assert "guard_filter_fn" in inspect.getsource(th.compile), "torch.compile no longer takes guard_filter_fn"
     assert hasattr(config, "cpp_wrapper") and hasattr(th._dynamo, "mark_static_address")
     assert fast.trace(lambda x: 2 * x, th.ones(1))(th.tensor([3.0])) == 6
+
+
+@pytest.mark.skipif(th.__version__ < "2.13", reason="older exporters write the loop out")
+def test_the_exporter_has_loops():
+    assert fast.onnx_has_loops(), "torch has moved ONNX's while loop, so a policy with limits exports slowly"

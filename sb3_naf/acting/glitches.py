@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_naf.checks import is_finite
 from sb3_naf.demonstrations import Demonstrations, arrays
+from sb3_naf.demonstrations.logs.sentinels import HUGE, is_code
 from sb3_naf.settings import GlitchConstants
 
 
@@ -19,7 +21,7 @@ class Seen:
     """
     What a model's file keeps of the steps that were believed.
 
-    :param readings: The largest size of each floating-point reading
+    :param readings: The largest size of each reading, images apart
     :param reward: That of the rewards
     :param n_glitches: How many readings and rewards were not believed
     """
@@ -29,41 +31,56 @@ class Seen:
     n_glitches: int = 0
 
 
+@dataclass
+class _Streak:
+    """Steps in a row on which one value was wild, with one sign."""
+
+    signs: np.ndarray | None = None
+    length: int = 0
+
+    def add(self, signs: np.ndarray) -> int:
+        goes_on = self.signs is not None and bool((signs * self.signs > 0).any())
+        self.signs, self.length = signs, self.length + 1 if goes_on else int(signs.any())
+        return self.length
+
+
 class Screen:
     """
     Judges each step. A reading or a reward is *wild* if it is far larger than any before it, and a glitch if it is
-    wild or not finite. A wild value is believed once the machine shows it to be real: the next is wild too but
-    another number, or the reward comes again in a state that only such rewards have come near.
+    wild or not finite. A wild value is believed once the machine shows it to be real: it lasts, it ends one episode
+    after another, or it is a reward that comes again in a state that only such rewards have come near.
 
     :param n_envs: The number of rows in each step
     """
 
     def __init__(self, space: spaces.Space, n_envs: int, tuning: GlitchConstants, seen: Seen | None = None):
         self.tuning, self.seen = tuning, seen or Seen()
-        boxes = arrays.parts(space).items()
-        self._boxes: Any = {key: box for key, box in boxes if isinstance(box, spaces.Box) and box.dtype.kind == "f"}
+        self._boxes: Any = {key: part for key, part in arrays.parts(space).items() if not is_image_space(part)}
         low, high = (
-            self._flat({key: getattr(box, end)[None] for key, box in self._boxes.items()}, 1)[0]
-            for end in ("low", "high")
+            self._flat({k: np.broadcast_to(arrays.bounds(box)[end], box.shape) for k, box in self._boxes.items()}, 1)
+            for end in range(2)
         )
         # Bounds such as float32's largest number stand for none.
-        is_bounded = np.maximum(-low, high) < 1e30
-        self._declared = np.where(is_bounded, np.maximum(-low, high), 0)
+        size = np.maximum(-low, high)[0]
+        self._declared = np.where(size < HUGE, size, 0)
         self.refresh()
-        length = max(1, min(tuning.memory, tuning.most_numbers // max(len(low), 1)))
+        length = max(1, min(tuning.memory, tuning.most_numbers // max(len(size), 1)))
         #: Recent good steps, each as readings, action and next readings.
         self._recent: deque[tuple[np.ndarray, ...]] = deque(maxlen=length)
         #: The next readings of the wild rewards, by their sign.
         self._rare: dict[bool, deque[np.ndarray]] = {sign: deque(maxlen=length // 10 + 1) for sign in (False, True)}
-        #: For each environment: its last readings and action, the glitches of its last step, and its run of bad steps.
+        self._endings = _Streak()
+        #: For each environment: its last readings and action, its wild values, and its run of bad steps.
         self._last: list[tuple[np.ndarray, np.ndarray] | None] = [None] * n_envs
-        self._doubted: list[tuple[np.ndarray, float] | None] = [None] * n_envs
+        self._streaks = [_Streak() for _ in range(n_envs)]
         self.runs = [0] * n_envs
+        #: The latest glitch, in words.
+        self.latest = ""
 
     def _flat(self, obs: Any, n_rows: int) -> np.ndarray:
         if isinstance(obs, np.ndarray) and self._boxes:
             return obs.reshape(n_rows, -1)
-        parts = [obs[key].reshape(n_rows, -1) for key in self._boxes]
+        parts = [np.reshape(obs[key], (n_rows, -1)) for key in self._boxes]
         return np.concatenate(parts, 1, dtype=np.float64) if parts else np.empty((n_rows, 0))
 
     def _widen(self, readings: np.ndarray) -> None:
@@ -74,29 +91,27 @@ class Screen:
 
     def refresh(self) -> None:
         """Work out, from what has been seen, the size at which each reading is wild."""
-        largest, declared = self.seen.readings, self._declared
+        largest, declared, bounded = self.seen.readings, self._declared, self.tuning.wild_bounded_reading
         self._largest = None if largest is None else largest.tolist()
         if largest is None or not largest.size:
-            self._limit = np.where(declared > 0, self.tuning.wild_reading * declared, np.finfo(float).max)
+            self._limit = np.where(declared > 0, bounded * declared, np.finfo(float).max)
             return
         # A reading that has kept still, as a contact force does, may wake up with the size of the others.
-        floor = max(1.0, np.median(largest))
-        self._limit = self.tuning.wild_reading * np.maximum(largest, np.where(declared > 0, declared, floor))
+        usual = np.maximum(np.where(largest > 0, largest, np.quantile(largest, 0.5, method="lower")), 1.0)
+        self._limit = np.where(declared > 0, bounded * np.maximum(largest, declared), self.tuning.wild_reading * usual)
 
     def learn_from(self, demos: Demonstrations) -> None:
-        """Believe a log."""
-        ends = [
-            {key: pick(part, axis=0) for key, part in arrays.parts(demos.states).items()} for pick in (np.min, np.max)
-        ]
-        for end in ends:
-            self._widen(self._flat(end, 1))
+        """Believe a log, but for its few largest readings, which may be glitches too."""
+        rows = np.linspace(0, len(demos) - 1, min(len(demos), self._recent.maxlen or 1)).astype(int)
+        readings = self._flat(arrays.take(demos.states, rows), len(rows))
+        self._widen(np.quantile(np.abs(readings), 0.99, 0, method="lower", keepdims=True))
         self.seen.reward = max(self.seen.reward, float(np.abs(demos.rewards).max()))
 
     def readings_are_sound(self, obs: Any) -> bool:
         return bool((np.abs(self._flat(obs, len(self.runs))) <= self._limit).all())
 
     def rewards_are_sound(self, rewards: np.ndarray) -> bool:
-        return bool((np.abs(rewards) <= self._reward_limit(True)).all())
+        return bool((np.abs(rewards) <= self._reward_limit(False)).all())
 
     def _reward_limit(self, ended: bool) -> float:
         # While all rewards have been 0, the first other one may have any size.
@@ -117,7 +132,8 @@ class Screen:
             readings[row] = np.where(sound[row], readings[row], self._forecast(row))
         parts, start = arrays.parts(obs).copy(), 0
         for key, box in self._boxes.items():
-            part, start = readings[:, start : start + box.low.size], start + box.low.size
+            size = math.prod(box.shape)
+            part, start = readings[:, start : start + size], start + size
             parts[key] = part.reshape(-1, *box.shape).astype(box.dtype)
         return arrays.joined(parts)
 
@@ -158,7 +174,9 @@ class Screen:
             if not (abs(reward) <= self.seen.reward and self._is_familiar(before) and self._is_familiar(after)):
                 good[row] = self._believes(row, before, reward, after, terminated[row])
             if good[row]:
-                self._doubted[row], self.runs[row] = None, 0
+                self._streaks[row].signs, self.runs[row] = None, 0
+                if terminated[row]:
+                    self._endings.signs = None
                 self._recent.append((before, actions[row], after))
             self._last[row] = None if terminated[row] or truncated[row] else (acted_on[row], actions[row])
         return good
@@ -173,19 +191,25 @@ class Screen:
 
     def _believes(self, row: int, readings: np.ndarray, reward: float, following: np.ndarray, ended: bool) -> bool:
         """Whether a step with something new in it is real. If not, count it."""
-        wild_before, wild_after = (~(np.abs(part) <= self._limit) for part in (readings, following))
-        wild_reward, earlier = not abs(reward) <= self._reward_limit(ended), self._doubted[row]
-        if math.isfinite(reward) and is_finite(readings) and is_finite(following):
-            # A failed sensor repeats its code. A machine that has really gone far moves on from there.
-            moves = not (wild_before | wild_after).any() or (wild_before & wild_after & (readings != following)).any()
-            goes_on = earlier is not None and 0 < earlier[1] / (reward or np.inf) < 10 and earlier[1] != reward
-            if moves and (not wild_reward or goes_on or self._has_a_place(reward, following)):
-                self._widen(np.stack((readings, following)))
-                self.seen.reward = max(self.seen.reward, abs(reward))
-                return True
-        is_counted = earlier is not None and earlier[0].any()
-        self.seen.n_glitches += int(wild_after.any() or wild_reward) + int(wild_before.any() and not is_counted)
-        self._doubted[row] = wild_after, reward if wild_reward else 0.0
+        values, streak = np.append(following, reward), self._streaks[row]
+        wild = ~(np.abs(values) <= np.append(self._limit, self._reward_limit(ended)))
+        wild_before = ~(np.abs(readings) <= self._limit)
+        is_new_before = wild_before.any() and (streak.signs is None or not streak.signs[:-1].any())
+        signs = np.where(wild, np.where(values < 0, -1, 1), 0)
+        length = max(streak.add(signs), self._endings.add(signs) if ended else 0)
+        is_real = not (wild.any() or wild_before.any())
+        if not is_real and is_finite(values) and is_finite(readings) and not (wild_before & ~wild[:-1]).any():
+            # A failed sensor repeats its code, or stays put beyond its bounds.
+            has_failed = is_code(values) | np.append((self._declared > 0) & (readings == following), False)
+            is_real = length > self.tuning.witnesses and not (wild & has_failed).any()
+            is_real |= streak.length == 1 and not wild[:-1].any() and self._has_a_place(reward, following)
+        if is_real:
+            self._widen(np.stack((readings, following)))
+            self.seen.reward = max(self.seen.reward, abs(reward))
+            return True
+        self.seen.n_glitches += int(wild.any()) + int(is_new_before)
+        shown, at = (values, int(wild.argmax())) if wild.any() else (readings, int(wild_before.argmax()))
+        self.latest = f"{'the reward' if at == len(readings) else f'reading {at}'} was {shown[at]:g}"
         self.runs[row] += 1
         return False
 
@@ -197,9 +221,11 @@ class Screen:
         if len(earlier) < witnesses:
             return False
         ordinary = np.array([step[2] for step in self._recent]).reshape(len(self._recent), len(following))
-        spread = np.concatenate((ordinary, earlier)).std(0) + np.finfo(float).tiny
-        to_rare, to_ordinary = (np.linalg.norm((states - following) / spread, axis=1) for states in (earlier, ordinary))
-        # Readings that are not floating-point give no distances, and then recurring is all the evidence there is.
+        spread = np.concatenate((ordinary, earlier)).std(0, dtype=np.float64) + 1e-30
+        to_rare, to_ordinary = (
+            np.linalg.norm((states - following.astype(float)) / spread, axis=1) for states in (earlier, ordinary)
+        )
+        # Images give no distances, and then recurring is all the evidence there is.
         return not len(following) or bool(np.sort(to_rare)[witnesses - 1] < to_ordinary.min(initial=np.inf))
 
     def end_runs(self) -> None:

@@ -7,23 +7,33 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.utils import obs_as_tensor, should_collect_more_steps
 
 from sb3_naf.acting.explorer import Explorer
 from sb3_naf.acting.glitches import Screen
+from sb3_naf.acting.lookout import kept_in_range
 from sb3_naf.acting.stepping import UNSURE
 from sb3_naf.actions import to_buffer
 from sb3_naf.demonstrations import arrays
 from sb3_naf.learning.learner import Learner
+from sb3_naf.limits import held
 from sb3_naf.replay.buffer import DemoReplayBuffer, close_episodes
 from sb3_naf.storage.journal import Journal, Step
 
 
 @dataclass
 class Episodes:
-    """The open episodes: the *past* of each, as ``History`` lays it out."""
+    """
+    The open episodes.
+
+    :param past: That of each, as ``History`` lays it out
+    :param untold: The last actions given out, until their step is kept. The machine may have them, or not.
+    :param from_env: Whether they are an environment's, and so not those of a ``Controller``'s machine
+    """
 
     past: np.ndarray | None = None
+    untold: Any = None
+    from_env: bool = False
 
 
 class Pilot:
@@ -40,7 +50,7 @@ class Pilot:
         self.journal: Journal | None = None
         #: Told of all that the learner takes.
         self.listener: Callable[[tuple[Any, ...]], None] | None = None
-        self._executed: Any = None
+        self._n_steps = self._n_episodes = 0  # since the last update
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "journal": None, "listener": None}
@@ -55,11 +65,11 @@ class Pilot:
             self.episodes.past = past = np.zeros(shape)
         return past
 
-    def restart(self) -> None:
-        """The environments have been reset."""
+    def restart(self, from_env: bool) -> None:
+        """Begin new episodes."""
         close_episodes(self.learner.replay.buffer)
         self.screen.forget_episodes()
-        self.episodes.past = None
+        vars(self.episodes).update(past=None, untold=None, from_env=from_env)
 
     def _view(self, obs: Any) -> Any:
         history = self.learner.policy.history
@@ -70,16 +80,27 @@ class Pilot:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The actions to execute, and the same as the replay buffer holds them. See ``Explorer.act``."""
         policy, normalizer, n_envs = self.learner.policy, self.learner.replay.normalizer, len(self.screen.runs)
-        if policy.limits.max_drift is not None and policy.approved is None:
-            policy.approve()
-        view = self._view(self.screen.repaired(obs))
-        view = view if normalizer is None else normalizer.normalize_obs(view)
-        allowed = policy.allowed(obs_as_tensor(view, policy.device), self.past) if policy.limits else None
-        if predict is not None:
-            predict = self._on_readings(predict)
-        actions = self.explorer.act(view, n_envs, warm_up, epsilon, action_noise, predict, allowed)
-        self._executed = executed = policy.to_env(actions, allowed)
-        return executed, actions if allowed is None else to_buffer(executed, policy.action_space)
+        raw = self._view(self.screen.repaired(obs))
+        view = raw if normalizer is None else normalizer.normalize_obs(raw)
+        predict = predict and self._on_readings(predict)
+        if not policy.limits:
+            actions = self.explorer.act(view, n_envs, warm_up, epsilon, action_noise, predict)
+            self.episodes.untold = executed = policy.to_env(actions)
+            return executed, actions
+        seen = obs_as_tensor(view, policy.device)
+        reference = policy.reference(seen)
+        allowed = policy.allowed(self.past, reference)
+        if self.episodes.untold is not None:
+            # The machine has either the last action that was kept or this one, so the next is near both.
+            allowed = policy.limiter.near(th.tensor(self.episodes.untold).reshape(n_envs, -1), allowed)
+        with held(policy.approved, reference):
+            actions = self.explorer.act(view, n_envs, warm_up, epsilon, action_noise, predict, allowed)
+        if policy.limits.observations is not None:
+            actions = kept_in_range(
+                self.learner, raw, actions, policy.act(seen, True, None, allowed), reference, allowed
+            )
+        self.episodes.untold = executed = policy.to_env(actions, allowed)
+        return executed, to_buffer(executed, policy.action_space)
 
     def _on_readings(self, predict: Any) -> Any:
         """A subclass's ``predict`` takes readings and a state, as its other callers give it."""
@@ -95,8 +116,9 @@ class Pilot:
     def add(self, obs: Any, next_obs: Any, actions: np.ndarray, rewards: Any, dones: Any, infos: list[Any]) -> None:
         """Keep the step that ``act`` began. SB3 calls this as it would a replay buffer's ``add``."""
         truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool) & dones
-        step = Step(obs, self._executed, rewards, next_obs, dones ^ truncated, truncated)
+        step = Step(obs, self.episodes.untold, rewards, next_obs, dones ^ truncated, truncated)
         self.keep(step._replace(glitch=[UNSURE in info for info in infos]), actions, infos)
+        self.note_live_step()
 
     def keep(self, step: Step, actions: np.ndarray | None = None, infos: list[Any] | None = None) -> None:
         """
@@ -107,13 +129,14 @@ class Pilot:
         actions = to_buffer(step.actions, learner.policy.action_space) if actions is None else actions
         obs, dones = self.screen.repaired(step.obs), step.terminated | step.truncated
         good = self.screen.judge(step.obs, obs, actions, step.rewards, step.next_obs, (step.terminated, step.truncated))
+        obs = step.obs if all(good) else obs
         if step.glitch is not None:
             good = [is_good and not is_marked for is_good, is_marked in zip(good, step.glitch, strict=True)]
         if step.is_first is not None:
             past[step.is_first] = 0
         if self.journal is not None:
             self.journal.append(step._replace(is_first=past[:, 0] == 0, glitch=np.logical_not(good)))
-        obs = self.remember(obs, step.actions)
+        obs, self.episodes.untold = self.remember(obs, step.actions), None
         next_obs = self._view(step.next_obs)
         if any(dones.tolist()):
             past[dones] = 0
@@ -142,11 +165,31 @@ class Pilot:
             past[:, 0], past[:, 1:] = 1, taken
         return view
 
+    def note_live_step(self) -> None:
+        """The policy's own action has been applied. Until the user approves one, that policy is the reference."""
+        policy = self.learner.policy
+        if policy.approved is not None or not policy.limits:
+            return
+        # An untrained policy is nothing to fall back on.
+        is_fallback = policy.limits.observations is not None and self.learner.progress.demonstrated
+        if policy.limits.max_drift is not None or is_fallback:
+            policy.approve()
+
+    def updates_due(self, clock: int, step: Step) -> int:
+        """The updates to make after a step, as ``learn`` would. ``clock`` counts the steps of the run."""
+        self._n_steps += 1
+        self._n_episodes += int(np.count_nonzero(step.terminated | step.truncated))
+        if should_collect_more_steps(self.learner.settings.train_freq, self._n_steps, self._n_episodes):
+            return 0
+        n_collected, self._n_steps, self._n_episodes = self._n_steps * len(step.rewards), 0, 0
+        return self.learner.updates_due(clock, n_collected)
+
     def check_run(self) -> None:
         """Raise if the glitches have gone on for too long to act on forecasts."""
         if (run := max(self.screen.runs)) >= self.screen.tuning.longest_run:
             self.screen.end_runs()
             raise ValueError(
-                f"The last {run} steps each had a reading or a reward that was NaN, infinite or wild. Nothing was "
-                "learnt from them, and the model and every earlier step are intact. Check the sensors, then go on."
+                f"The last {run} steps each had a reading or a reward that was NaN, infinite or wild: in the last, "
+                f"{self.screen.latest}. Nothing was learnt from them, and the model and every earlier step are intact. "
+                "Check the sensors, then go on. If that reading is true, give its space bounds that hold it."
             )

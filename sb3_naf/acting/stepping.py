@@ -51,10 +51,16 @@ class Stepper:
             may_be_lost = self._inner is None and infos[row].get("TimeLimit.truncated")
             if may_be_lost and _equal(last, new_obs, row) and not _equal(last, obs, row):
                 infos[row][UNSURE] = True
-            # It was normalised by the statistics that were undone.
-            if self._normalizer is not None and spoilt:
+            # It was normalised by the statistics that were undone, or clipped, which would hide a glitch.
+            if self._normalizer is not None and (spoilt or self._was_clipped(last, infos[row])):
                 infos[row][UNSURE] = True
         return result
+
+    def _was_clipped(self, last: dict[Any, Any], info: dict[str, Any]) -> bool:
+        wrapper: Any = self._normalizer
+        keys = parts(wrapper.obs_rms) if wrapper.norm_obs and info.get("TimeLimit.truncated") else ()
+        # A tighter clip than SB3's cuts ordinary readings too.
+        return any((np.abs(last[key]) >= max(wrapper.clip_obs, 10.0)).any() for key in keys)
 
     def _step(self, actions: np.ndarray) -> Any:
         inner = self._inner

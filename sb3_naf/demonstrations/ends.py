@@ -44,8 +44,9 @@ class EndRule:
         longest = lengths.max()
         confirmed = self.limit is not None and longest <= self.limit and (self.limit_is_stated or longest == self.limit)
         unsettled = (ends >= End.TERMINAL) & (lengths != self.limit)
-        # No time limit is shorter than an episode that ran under it
-        terminated = (ends == End.TERMINATED) | (unsettled & (ends == End.TERMINAL) & (confirmed | (lengths < longest)))
+        # No time limit is shorter than an episode that ran under it, and none is a single step
+        is_early = confirmed | (lengths < longest) | (longest == 1)
+        terminated = (ends == End.TERMINATED) | (unsettled & (ends == End.TERMINAL) & is_early)
         unsettled &= ~terminated
         if self.fallback is not None:
             return terminated | (unsettled & (self.fallback == "terminated"))

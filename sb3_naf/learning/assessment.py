@@ -146,7 +146,6 @@ def _evaluated(
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """For each slice of the transitions: their indices, Q(s, a), V(s), V(s') and the greedy actions."""
     network, store = policy.acting_net, DemonstrationStore(episodes)
-    unit = reward_unit * float(network.reward_scale)
     size = max(1, settings.sampling_limit // max(spaces.flatdim(policy.observation_space), *settings.networks.widths))
     for start in range(0, len(episodes), size):
         rows = np.arange(start, min(start + size, len(episodes)))
@@ -155,4 +154,8 @@ def _evaluated(
             head = network(batch.observations)
             values = head.q_value(network.to_head(batch.actions)), head.value, network.value(batch.next_observations)
         greedy = policy.to_env(policy.act(batch.observations, deterministic=True))
-        yield rows, *(unit * column.cpu().double().numpy()[:, 0] for column in values), greedy
+        yield (
+            rows,
+            *(reward_unit * network.in_reward_units(column.double()).cpu().numpy()[:, 0] for column in values),
+            greedy,
+        )

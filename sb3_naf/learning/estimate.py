@@ -6,10 +6,12 @@ import numpy as np
 import torch as th
 
 from sb3_naf.demonstrations import Demonstrations
+from sb3_naf.dynamics.delays import useful_history
 from sb3_naf.dynamics.machine import Machine, Worlds
 from sb3_naf.dynamics.transitions import Transitions, spaced
 from sb3_naf.learning.planning import Judging
 from sb3_naf.learning.units import Units
+from sb3_naf.limits import ApprovedFunction
 from sb3_naf.replay.batch import Batch
 from sb3_naf.replay.demo_store import DemonstrationStore
 
@@ -77,7 +79,10 @@ def estimate(machine: Machine, units: Units, episodes: Demonstrations, judging: 
     ends = ((again.rewards[:, 0] - logged).sum(0) * weights).mean().abs()
     margin = float(judging.deviations * spread + form + ends)
 
-    unsure = _unsure_share(machine, new)
+    unsure, paths = _unsure_share(machine, new), _paths(machine, best, steps, new, lengths, units)
+    notes = _delay(best, steps, machine, units, judging)
+    if units.policy.limits.max_drift is not None and isinstance(units.policy.approved, ApprovedFunction):
+        notes += " This is the policy without max_drift, since the approved function sees no imagined steps."
     # Where the log's episode ended and the policy's has not, the rest of its return is unseen.
     unfinished = float((new.alive[-1] * steps.terminated[firsts + lengths - 1]).mean())
     if unsure > judging.most_unsure or not np.isfinite(margin):
@@ -90,10 +95,24 @@ def estimate(machine: Machine, units: Units, episodes: Demonstrations, judging: 
         advice = "The policy's episodes would outlast the logged ones, and go on costing. Assess on longer episodes."
     else:
         advice = _advice(abs(gain) > margin, float(form + ends) > margin / 2, error) + _set_points(machine, steps)
-        return Estimate(
-            (gain - margin, gain + margin), error, advice, _paths(machine, best, steps, new, lengths, units)
-        )
-    return Estimate(None, error, advice, _paths(machine, best, steps, new, lengths, units))
+        return Estimate((gain - margin, gain + margin), error, advice + notes, paths)
+    return Estimate(None, error, advice + notes, paths)
+
+
+def _delay(best: Worlds, steps: Transitions, machine: Machine, units: Units, judging: Judging) -> str:
+    history = units.policy.history
+    newest = slice(history.n_readings or None)
+    errors = (
+        steps.next_states - best.step(steps.states[None].float(), steps.actions[None].float())[0]
+    ) * ~machine.is_set
+    changes = (steps.next_states - steps.states) * ~machine.is_set
+    tuning = judging.longest_history, judging.history_gain, judging.history_worth
+    length = useful_history(
+        steps._replace(states=steps.states[:, newest]), steps.follows(), errors[:, newest], changes[:, newest], *tuning
+    )
+    if length <= history.length:
+        return ""
+    return f" The machine has a delay or a hidden state that the model lacks: build it with history={length}."
 
 
 def _sample(

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_naf.checks import DIVERGED
+from sb3_naf.learning.centring import Centring
 from sb3_naf.learning.objective import TD_ERRORS, LossTerms, Objective
 from sb3_naf.learning.planner import Knowledge, Planner
 from sb3_naf.learning.progress import Progress
@@ -41,7 +42,7 @@ class Learner:
         self.objective, self.offline_objective = objective, offline_objective or objective
         self.progress = progress or Progress()
         self.planner = Planner(policy, replay, self.progress, knowledge or Knowledge()) if objective.plans else None
-        self.updater = Updater(policy, self.settings)
+        self.updater, self.centring = Updater(policy, self.settings), Centring(policy, replay)
         self._drawn: list[Batch] = []
         self._drawn_for: Any = None
         policy.configure(self.settings)
@@ -138,18 +139,22 @@ class Learner:
         self.updater = self.updater or Updater(policy, settings)
         progress.most_transitions = max(progress.most_transitions, replay.n_online + len(replay.demonstrations or ()))
 
+        if self.centring.ends_now(progress.n_episodes):
+            self.forget_draws()
+            self._calibrate(objective, share)
+
         terms: LossTerms = {}
         learning_rate = rate
         for remaining in range(n_updates, 0, -1):
             planner = self.planner if self.planner and self.planner.takes_turn(rehearsed) else None
             batch = None if planner else self._next_batch(objective, size, share, remaining)
             if progress.n_updates % settings.calibration_interval == 0:
-                objective.calibrate(replay.sample(settings.calibration_size, share, n_steps=1), policy)
-                policy.configure(settings)  # a temperature follows the rewards' scale
+                self._calibrate(objective, share)
             due = tau if (progress.n_updates + 1) % settings.target_update_interval == 0 else 0.0
             if planner:
                 batch, (learning_rate, *taus) = planner.imagine(size), planner.rates(rate, due)
             else:
+                batch = batch and self.centring(batch)
                 learning_rate, taus = rate, [due, settings.advantage_tau(due, progress.n_updates)]
                 objective.before_update(policy, progress, rate)
             for group in policy.optimizer.param_groups:
@@ -163,6 +168,12 @@ class Learner:
                     raise ValueError(f"{type(objective).__name__} gives no td_errors. Pass prioritized_replay=False.")
                 rows.report_errors(replay.buffer, batch.rows.cpu().numpy(), terms.pop(TD_ERRORS).cpu().numpy()[:, 0])
         return self._metrics(terms, learning_rate)
+
+    def _calibrate(self, objective: Objective, share: float) -> None:
+        sample = self.replay.sample(self.settings.calibration_size, share, n_steps=1)
+        self.centring.calibrate(sample.rewards)
+        objective.calibrate(self.centring(sample), self.policy)
+        self.policy.configure(self.settings)  # a temperature follows the rewards' scale
 
     def _next_batch(self, objective: Objective, size: int, share: float, n_wanted: int) -> Batch:
         """One of several batches drawn together: a draw costs about the same for one as for ten."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch as th
 
+from sb3_naf.dynamics.changes import has_changed
 from sb3_naf.dynamics.machine import Machine
 from sb3_naf.dynamics.rewards import check_reward
 from sb3_naf.dynamics.starts import N_REACHED, Starts, find_starts
@@ -35,6 +36,8 @@ class Knowledge:
     :param n_rehearsals: The updates on imagined episodes so far
     :param owed_updates: The fraction of an update that is due
     :param owed_rehearsals: The fraction of a rehearsal
+    :param changed_step: The step after which the machine has been as it is now, or 0 if it has never changed
+    :param watched_step: The step at which that was last checked
     """
 
     machine: dict[str, np.ndarray] | None = None
@@ -47,6 +50,8 @@ class Knowledge:
     n_rehearsals: int = 0
     owed_updates: float = 0.0
     owed_rehearsals: float = 0.0
+    changed_step: int = 0
+    watched_step: int = 0
 
 
 class Planner:
@@ -95,12 +100,13 @@ class Planner:
     @property
     def is_ready(self) -> bool:
         """Whether there are enough rows to rehearse on."""
-        known, n_rows = self.knowledge, len(self.replay.demonstrations or ()) + self.replay.n_online
+        known, n_rows = self.knowledge, sum(self._counts())
         needed = min(known.n_logged + known.n_live, self.settings.planning.relearning_rows)
         return n_rows >= max(self.units.n_inputs + 2, needed)
 
     def refresh(self) -> None:
         """Fit the model, if that is due."""
+        self._watch()
         if self.machine is None or self.replay.demonstrations is not self._log:
             self._starts, self._log = None, self.replay.demonstrations
         if self.is_ready and (self._starts is None or self._is_stale()):
@@ -117,7 +123,7 @@ class Planner:
         return has_steps and progress.n_updates - known.fitted_update >= plan.least_new_updates
 
     def _fit(self) -> None:
-        plan, modelling, known, replay = self.settings.planning, self.settings.modelling, self.knowledge, self.replay
+        plan, modelling, known = self.settings.planning, self.settings.modelling, self.knowledge
         steps = self._recorded().without_glitches(modelling.wild)
         machine = self.machine or self.units.new_machine(modelling)
         if machine.reward_fn is not None:
@@ -131,18 +137,41 @@ class Planner:
         self._starts = find_starts(machine, steps, plan.other_starts, plan.start_spread, plan.reached_weight)
         if known.reached is not None:
             self._starts.states[:N_REACHED] = th.tensor(known.reached)
-        known.n_logged, known.n_live = len(replay.demonstrations or ()), replay.n_online
+        known.n_logged, known.n_live = self._counts()
         known.fitted_step, known.fitted_update = self.progress.n_steps, self.progress.n_updates
 
     def _recorded(self) -> Transitions:
         plan, buffer = self.settings.planning, self.replay.buffer
-        chosen = rows.in_order(buffer, plan.most_rows, plan.stretch)
-        return self.units.transitions(rows.gather(buffer, chosen, 1, 1.0, None))
+        return self._transitions(rows.in_order(buffer, plan.most_rows, plan.stretch, *self._counts()))
+
+    def _transitions(self, chosen: rows.Rows) -> Transitions:
+        return self.units.transitions(rows.gather(self.replay.buffer, chosen, 1, 1.0, None))
+
+    def _counts(self) -> tuple[int, int]:
+        """The logged and the live rows that show the machine as it is now."""
+        replay, changed = self.replay, self.knowledge.changed_step
+        if changed:
+            return 0, min(replay.n_online, self.progress.n_steps - changed)
+        return len(replay.demonstrations or ()), replay.n_online
+
+    def _watch(self) -> None:
+        """If the machine no longer does what a trusted model says, start again from its newest steps."""
+        known, n_steps, changes = self.knowledge, self.progress.n_steps, self.settings.changes
+        window = max(changes.least_rows, self.units.n_inputs)
+        if self.machine is None or self._starts is None or n_steps - known.watched_step < window // 4:
+            return
+        known.watched_step, (n_logged, n_live) = n_steps, self._counts()
+        if n_live < window or n_logged + n_live < changes.least_windows * window or not self.trust:
+            return
+        newest = self._transitions(rows.in_order(self.replay.buffer, 2 * window, window, 0, window))
+        if has_changed(self.machine, newest, self._recorded, changes):
+            vars(known).update(vars(Knowledge(changed_step=n_steps - window, watched_step=n_steps)))
 
     def effort(self, n_collected: int) -> float:
         """The rehearsals that a trusted model deserves after some new steps: many while steps are few."""
         plan = self.settings.planning
-        return max(plan.effort * n_collected / (1 + (self.progress.n_steps / plan.patience) ** 2), plan.least_effort)
+        n_steps = self.progress.n_steps - self.knowledge.changed_step
+        return max(plan.effort * n_collected / (1 + (n_steps / plan.patience) ** 2), plan.least_effort)
 
     def whole_updates(self, n_updates: float) -> int:
         """The updates to make now, when that many more are due. The fraction waits."""
@@ -156,12 +185,12 @@ class Planner:
 
     def rates(self, learning_rate: float, tau: float) -> tuple[float, float, float]:
         """A rehearsal's learning rate, and the taus of V and of the advantage, from those of other updates."""
-        settings, plan = self.settings, self.settings.planning
+        settings, plan, known = self.settings, self.settings.planning, self.knowledge
         slowing = 1 + self.knowledge.n_rehearsals / plan.boost_half_life
         boost = max(plan.boost / slowing, 1.0) if settings.boosts_rate else 1.0
         if not settings.tau_is_per_step:
             return boost * learning_rate, tau, tau
-        span = plan.averaged_share * self.progress.n_updates
+        span = plan.averaged_share * (known.n_rehearsals if known.changed_step else self.progress.n_updates)
         value, advantage = (1 / min(max(span, least), most) for least, most in (plan.value_span, plan.advantage_span))
         return boost * learning_rate, value, advantage
 

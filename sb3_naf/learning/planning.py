@@ -10,6 +10,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 
 from sb3_naf.arguments import between, flag
 from sb3_naf.demonstrations.arrays import parts
+from sb3_naf.dynamics.changes import Changes
 from sb3_naf.dynamics.settings import Modelling
 from sb3_naf.settings import Job, Settings, fixed, setting
 
@@ -101,6 +102,11 @@ class Judging:
     most_unsure: float = 0.2
     #: The steps to ask for then, for each reading and action.
     rows_per_input: int = 10
+    #: A history is named if one of up to this length removes this share of the model's squared errors, and they are
+    #: this share of the readings' squared changes. Averaging out a sensor's noise does less.
+    longest_history: int = 10
+    history_gain: float = 0.25
+    history_worth: float = 0.05
 
 
 def can_imagine(job: Job) -> bool:
@@ -152,6 +158,7 @@ class PlanningSettings(Settings):
     planning: Planning = fixed(Planning())
     judging: Judging = fixed(Judging())
     modelling: Modelling = fixed(Modelling())
+    changes: Changes = fixed(Changes())
 
     def check(self, job: Job) -> None:
         super().check(job)

@@ -89,7 +89,7 @@ class Rehearsal(Objective):
         with th.enable_grad():
             for nudge, disturbance in zip(nudges, disturbances.unbind(1), strict=True):
                 features = th.addcmul(offset, states.flatten(0, 1).to(offset.device), gain)
-                best = network.best_action_of(features).cpu().view(probes.shape)
+                best = units.limited(network.best_action_of(features).cpu().view(probes.shape), machine, states)
                 # The one place where imagined actions are made.
                 actions = (best if path else (best + probes).clamp(-1, 1)) + nudge
                 states = worlds.step(states, actions, disturbance)
@@ -100,7 +100,7 @@ class Rehearsal(Objective):
             rewards, ended = (part.view(*actions.shape[:3], 1) for part in worlds.outcome(*steps))
             features = th.addcmul(offset, states.to(offset.device), gain)
             values = policy.q_net_target.value_of(features[:, 1:].flatten(0, 2)).cpu().view(rewards.shape)
-            reward_offset, reward_gain = units.to_values(machine)
+            reward_offset, reward_gain = units.to_values(machine, gamma)
             returns = losses.lambda_returns(
                 reward_offset + reward_gain * rewards, gamma * (1 - ended), values, plan.trace
             )

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_naf.demonstrations import arrays
 from sb3_naf.dynamics.machine import Machine
 from sb3_naf.dynamics.transitions import Transitions
+from sb3_naf.limits import Range, clip
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.batch import Batch
 
@@ -73,7 +74,23 @@ class Units:
 
     def greedy(self, states: th.Tensor) -> th.Tensor:
         """The acting policy's actions, in [-1, 1], for rows of readings."""
-        return th.tensor(self.policy.act(self.observations(states), deterministic=True))
+        return th.tensor(self.policy.act(self.observations(states), True, None, self._allowed(states)))
+
+    def _allowed(self, states: th.Tensor) -> Range | None:
+        policy = self.policy
+        if not policy.limits:
+            return None
+        # The old controller may have state, which imagined steps would spoil.
+        can_ask = policy.limits.max_drift is not None and isinstance(policy.approved, th.nn.Module)
+        reference = policy.reference(self.observations(states.detach())) if can_ask else None
+        return policy.allowed(policy.history.past_of(states), reference)
+
+    def limited(self, actions: th.Tensor, machine: Machine, states: th.Tensor) -> th.Tensor:
+        """Actions in standardised states, clipped to the limits. The gradient follows ``max_change`` back in time."""
+        if not self.policy.limits:
+            return actions
+        allowed: Any = self._allowed(machine.state.undo(states.flatten(0, -2)))
+        return clip(actions, *(self.policy.scaled(bound).to(actions).view_as(actions) for bound in allowed))
 
     @th.no_grad()
     def to_features(self, machine: Machine) -> tuple[th.Tensor, th.Tensor]:
@@ -83,11 +100,12 @@ class Units:
         offset, moved = self.policy.q_net.features(self.observations(rows))
         return offset, (moved - offset) / probe
 
-    def to_values(self, machine: Machine) -> tuple[float, float]:
+    def to_values(self, machine: Machine, gamma: float) -> tuple[float, float]:
         """The same from its standardised rewards to the networks' unit of value."""
         unit = float(self.policy.q_net.reward_scale)
+        centre = float(self.policy.q_net.value_offset) * (1 - gamma) / unit
         if self.normalizer is not None:
             # Small, so that it is not clipped.
             probe = 1e-3 * machine.reward.unit.numpy()
             unit *= float((probe / self.normalizer.normalize_reward(probe))[0])
-        return float(machine.reward.mean) / unit, float(machine.reward.unit) / unit
+        return float(machine.reward.mean) / unit - centre, float(machine.reward.unit) / unit

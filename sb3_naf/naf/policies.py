@@ -31,7 +31,7 @@ class NAFPolicy(QPolicy):
 
     def make_room_for(self, state_dict: dict[str, th.Tensor], choices: dict[str, Any]) -> None:
         has_model = any(name.startswith("local_model.") for name in state_dict)
-        own = self.q_net.state_dict(prefix="q_net.")
+        own = dict(self.q_net.named_parameters(prefix="q_net"))
         fits = all(name in state_dict and state_dict[name].shape == own[name].shape for name in own)
         if fits and has_model != (self.local_model is not None):
             if choices.get("imagination"):

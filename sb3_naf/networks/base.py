@@ -7,6 +7,7 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_naf.storage.files import save_tensors
+from sb3_naf.storage.migrations import migrated_weights
 
 
 class SavedAlone(BasePolicy):
@@ -18,7 +19,7 @@ class SavedAlone(BasePolicy):
         return {path: buffer for path, buffer in self.named_buffers() if path.count(".") < 2 and path.endswith(names)}
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        configured = self._configured_tensors()
+        configured, state_dict = self._configured_tensors(), migrated_weights(state_dict)
         result = super().load_state_dict({k: v for k, v in state_dict.items() if k not in configured}, *args, **kwargs)
         for name in configured.keys() & state_dict.keys():
             configured[name].copy_(state_dict[name])

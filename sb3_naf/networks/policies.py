@@ -187,20 +187,30 @@ class QPolicy(SavedAlone):
         policy.set_approval(vars(policy).pop("_saved_approval"))
         return policy
 
-    def allowed(self, view: Any, past: th.Tensor) -> Range:
-        """The actions that the limits leave, in the environment's units."""
-        reference, past = None, past.to(self.device)
-        if self.limits.max_drift is not None and isinstance(self.approved, ApprovedFunction):
+    def reference(self, view: Any) -> th.Tensor | None:
+        """The approved policy's actions in the environment's units, if a limit needs them."""
+        if isinstance(self.approved, ApprovedFunction):
             readings = map_tensors(lambda part: part.cpu().numpy().copy(), self.history.reading(view))
-            each = [arrays.take(readings, row) for row in range(len(past))]
-            reference = past.new_tensor(self.approved(each, self.action_space))
-        elif self.limits.max_drift is not None:
-            network = self.acting_net if self.approved is None else self.approved
-            if network.reward_scale.device != self.device:  # it is no submodule, so it does not move with us
-                network.to(self.device)
-            with th.no_grad():
-                reference = self._in_env_units(network.forward(view, with_value=False).best_action())
-        return self.limiter.allowed(*self.history.last_action(past), reference)
+            each = [arrays.take(readings, row) for row in range(len(next(iter(arrays.parts(readings).values()))))]
+            return th.as_tensor(self.approved(each, self.action_space), device=self.device)
+        if self.approved is None and self.limits.max_drift is None:
+            return None
+        network = self.acting_net if self.approved is None else self.approved
+        if network.reward_scale.device != self.device:  # it is no submodule, so it does not move with us
+            network.to(self.device)
+        with th.no_grad():
+            return self._in_env_units(network.forward(view, with_value=False).best_action())
+
+    def allowed(self, past: th.Tensor, reference: th.Tensor | None) -> Range:
+        """The actions that the limits leave, in the environment's units."""
+        return self.limiter.allowed(*self.history.last_action(past.to(self.device)), reference)
+
+    def allowed_at(self, view: Any, past: th.Tensor) -> Range:
+        return self.allowed(past, None if self.limits.max_drift is None else self.reference(view))
+
+    def scaled(self, actions: th.Tensor) -> th.Tensor:
+        """Flat actions in the environment's units, as the head takes them."""
+        return (actions - constant(self._centre.ravel(), actions)) / constant(self._radius.ravel(), actions)
 
     def _in_env_units(self, actions: th.Tensor) -> th.Tensor:
         actions = actions.double()
@@ -208,8 +218,7 @@ class QPolicy(SavedAlone):
 
     def _keep_within(self, head: QuadraticHead, allowed: Range) -> None:
         """Move the head's peak to the best of the allowed actions."""
-        centre, radius = (constant(part.ravel(), allowed[0]) for part in (self._centre, self._radius))
-        low, high = ((bound - centre) / radius for bound in allowed)
+        low, high = map(self.scaled, allowed)
         head.mean = best_within(head.mean.double(), head.precision, low, high).float()
 
     def set_epsilon(self, rate: float) -> bool:
@@ -299,7 +308,7 @@ class QPolicy(SavedAlone):
         view, past, vectorized = self._seen(observation, state, episode_start)
         if not is_finite(observation):
             raise ValueError("predict() got an observation with a NaN or an infinity. Check the sensors behind it.")
-        allowed = self.allowed(view, past) if self.limits else None
+        allowed = self.allowed_at(view, past) if self.limits else None
         actions = self.to_env(self.act(view, deterministic, allowed=allowed), allowed)
         if self.needs_past:
             taken = past.new_tensor(actions).reshape(len(past), -1)
@@ -365,7 +374,7 @@ class QPolicy(SavedAlone):
         """
         obs, _, vectorized = self._seen(observation, state, state is None)
         with th.no_grad():
-            values = (self.acting_net.value(obs) * self.q_net.reward_scale).cpu().numpy()[:, 0]
+            values = self.q_net.in_reward_units(self.acting_net.value(obs)).cpu().numpy()[:, 0]
         return values if vectorized else values[0]
 
     def q_value(self, observation: Observation, action: np.ndarray, state: Any = None) -> np.ndarray:
@@ -374,7 +383,7 @@ class QPolicy(SavedAlone):
         flat = to_buffer(np.reshape(action, (-1, *(self.action_space.shape or ()))), self.action_space)
         with th.no_grad():
             q_values = self.acting_net(obs).q_value(self.q_net.to_head(th.tensor(flat, device=self.device)))
-            values = (q_values * self.q_net.reward_scale).cpu().numpy()[:, 0]
+            values = self.q_net.in_reward_units(q_values).cpu().numpy()[:, 0]
         return values if vectorized else values[0]
 
     @property

@@ -24,12 +24,13 @@ class QNetwork(SavedAlone):
     """
     A features extractor, then a trunk for V and a trunk for the advantage, or one trunk for both.
 
-    The network measures values in units of ``reward_scale``. See ``QPolicy`` for the parameters.
+    The network measures values from ``value_offset``, in units of ``reward_scale``. See ``QPolicy`` for the parameters.
     """
 
     features_extractor: BaseFeaturesExtractor
     _arguments: dict[str, Any]
     reward_scale: th.Tensor
+    value_offset: th.Tensor
     value_gain: th.Tensor
     n_calibrations: th.Tensor
 
@@ -63,6 +64,7 @@ class QNetwork(SavedAlone):
             self.behaviour_net = Trunk(n_in, net_arch["pi"], n_outputs, activation_fn, layer_norm)
         self.set_norm_floor(norm_floor)
         self.register_buffer("reward_scale", th.ones(()))
+        self.register_buffer("value_offset", th.zeros(()))
         # The samples behind the observations' statistics, and behind the rewards'. In floats, since
         # tools perturb and average every tensor of a state dict.
         self.register_buffer("n_calibrations", th.zeros(2))
@@ -85,6 +87,9 @@ class QNetwork(SavedAlone):
         for trunk in self.children():
             if isinstance(trunk, Trunk):
                 trunk.norm_floor = floor
+
+    def in_reward_units(self, values: th.Tensor) -> th.Tensor:
+        return values * self.reward_scale + self.value_offset
 
     def features(self, obs: Any) -> th.Tensor:
         if self._is_vector:

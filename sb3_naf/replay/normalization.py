@@ -80,6 +80,16 @@ class Normalization:
         self.wrapped, self.rewards = _normalizes(wrapper), rewards
         self.statistics = _statistics(wrapper) if self.wrapped else None
 
+    def to_export(self, wrapper: VecNormalize | None) -> dict[str, Any] | None:
+        """The statistics that the networks read through."""
+        self.remember(wrapper)
+        if self.wrapped is None and _normalizes(wrapper):  # the weights came from set_parameters
+            self.check(wrapper)
+            return _statistics(wrapper)
+        if self.wrapped and self.statistics is None:
+            raise ValueError("This file lacks the statistics of its VecNormalize. Load it with that wrapper to export.")
+        return self.statistics
+
     def reward_unit(self, wrapper: VecNormalize | None) -> float:
         """What the rewards of training were divided by. Evaluation scripts turn ``norm_reward`` off; values stay."""
         if wrapper is not None and (wrapper.norm_reward if self.rewards is None else self.rewards):

@@ -42,8 +42,11 @@ def recent(buffer: DemoReplayBuffer, size: int, demo_fraction: float) -> Rows:
     return rows._replace(online=(ranks + buffer.pos * buffer.n_envs) % max(n_online, 1))
 
 
-def in_order(buffer: DemoReplayBuffer, most: int, stretch: int) -> Rows:
-    """All the rows in the order of time, or about ``most`` of them in evenly spaced stretches, the newest included."""
+def in_order(buffer: DemoReplayBuffer, most: int, stretch: int, n_demonstrations: int, n_online: int) -> Rows:
+    """
+    The demonstrations and the newest ``n_online`` rows in the order of time, or about ``most`` of them in evenly spaced
+    stretches, the newest included.
+    """
 
     def some(n_rows: int, n_others: int) -> np.ndarray:
         n_wanted = max(most // 2, most - n_others)
@@ -52,10 +55,10 @@ def in_order(buffer: DemoReplayBuffer, most: int, stretch: int) -> Rows:
         firsts = np.linspace(0, n_rows - stretch, n_wanted // stretch).round().astype(np.int64)
         return (firsts[:, None] + np.arange(stretch)).ravel()
 
-    n_demonstrations, n_online = _counts(buffer)
-    n_each = max(buffer.size(), 1)
-    environments, ages = np.divmod(some(n_online, n_demonstrations), n_each)
-    return Rows(some(n_demonstrations, n_online), (ages + buffer.pos) % n_each * buffer.n_envs + environments)
+    n_each = -(-n_online // buffer.n_envs)
+    environments, ages = np.divmod(some(n_each * buffer.n_envs, n_demonstrations), max(n_each, 1))
+    online = (ages + buffer.pos - n_each) % max(buffer.size(), 1) * buffer.n_envs + environments
+    return Rows(some(n_demonstrations, n_online), online)
 
 
 def prioritized(

@@ -53,6 +53,12 @@ class Replay:
         buffer = self.buffer
         return bool(buffer.ep_length.any()) if isinstance(buffer, HerReplayBuffer) else buffer.size() > 0
 
+    @property
+    def has_termination(self) -> bool:
+        buffer, demos = self.buffer, self.demonstrations
+        filled = slice(buffer.size())
+        return bool((buffer.dones[filled] > buffer.timeouts[filled]).any() or (demos and demos.terminated.any()))
+
     def sample(self, size: int, demo_fraction: float, n_steps: int) -> Batch:
         """Transitions drawn uniformly."""
         buffer, gamma, env = self.buffer, self.settings.gamma, self.normalizer

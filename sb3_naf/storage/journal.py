@@ -20,6 +20,7 @@ from sb3_naf.storage.files import replacing, sync_folder
 from sb3_naf.storage.migrations import JOURNAL_FORMAT, check_format
 
 HEADER, STEPS = "journal.json", "steps.bin"
+_BOUNDS = "low", "high", "start", "n", "nvec"
 _FLAGS = "terminated", "truncated", "is_first", "glitch"
 
 
@@ -42,7 +43,9 @@ def layout_of(observation_space: Any, action_space: Any, n_envs: int) -> dict[st
 
     parts = getattr(observation_space, "spaces", None)
     obs = entry(observation_space) if parts is None else {key: entry(part) for key, part in parts.items()}
-    return {"n_envs": n_envs, "obs": obs, "actions": entry(action_space)}
+    # The weights of a checkpoint act between these.
+    bounds = [np.ravel(getattr(action_space, name)).tolist() for name in _BOUNDS if hasattr(action_space, name)]
+    return {"n_envs": n_envs, "obs": obs, "actions": entry(action_space), "action_bounds": bounds}
 
 
 def _record_type(layout: dict[str, Any]) -> np.dtype:

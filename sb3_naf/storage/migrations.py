@@ -42,6 +42,13 @@ def migrate_model(data: dict[str, Any], settings: Any) -> None:
     data["chosen_settings"] = [name for name in data["chosen_settings"] if name in settings]
 
 
+def migrated_weights(weights: dict[str, Any]) -> dict[str, Any]:
+    """A state dict, which has no format number, with what the networks have gained since it was saved."""
+    scales = {name: scale for name, scale in weights.items() if name.endswith("reward_scale")}
+    gained = {name.replace("reward_scale", "value_offset"): 0 * scale for name, scale in scales.items()}
+    return gained | dict(weights)
+
+
 def _from_1(data: dict[str, Any]) -> None:
     data.update(_acts_with_average=False, _auto_temperature=0.1)
 

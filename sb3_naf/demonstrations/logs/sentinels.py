@@ -13,6 +13,13 @@ CODES = np.array([*_REPEATED_DIGITS, *_FRACTIONS, *_INTEGER_LIMITS])
 HUGE = 1e30
 #: A reading of at least ``WILD_SIZE`` is wild if it is ``WILD_FACTOR`` times the size of nearly all the others.
 WILD_SIZE, WILD_FACTOR = 1e4, 1e3
+_POWERS = 10.0 ** np.arange(6, 30)
+
+
+def is_code(values: np.ndarray) -> np.ndarray:
+    """Whether each value is a number that instruments give when they fail."""
+    size = np.abs(values).astype(np.float32)
+    return np.isin(size, np.array([999, *CODES, *_POWERS], np.float32)) | (size >= HUGE)
 
 
 def sentinels(values: np.ndarray, stated: Sequence[float] | None, is_reward: bool = False) -> np.ndarray:
@@ -32,7 +39,7 @@ def sentinels(values: np.ndarray, stated: Sequence[float] | None, is_reward: boo
             return found
         codes = np.append(CODES, [] if is_reward else [999]).astype(values.dtype)
         coded, huge = found & np.isin(size, codes), found & (size >= HUGE)
-    powers = found & np.isin(size, (10.0 ** np.arange(6, 30)).astype(values.dtype))
+    powers = found & np.isin(size, _POWERS.astype(values.dtype))
     others = values[np.isfinite(values) & ~coded & ~huge & ~powers]
     if not len(others):
         return huge

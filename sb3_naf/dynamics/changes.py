@@ -1,0 +1,51 @@
+"""Noticing that a machine's response has changed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch as th
+
+from sb3_naf.dynamics.machine import Machine
+from sb3_naf.dynamics.starts import Support
+from sb3_naf.dynamics.transitions import Transitions, spaced
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How a change of the machine is told from a bad model. Being wrong costs all the data, so it takes much."""
+
+    #: The newest steps that are judged: this many, or as many as the model has inputs.
+    least_rows: int = 12
+    #: A model is too young to be surprised until it has this many times as many.
+    least_windows: int = 4
+    #: A step surprises if a reading is this many deviations from its forecast.
+    deviations: float = 4.0
+    #: It takes this share of the newest steps to surprise, and under this share of all.
+    surprising: float = 0.7
+    usual: float = 0.25
+
+
+def has_changed(machine: Machine, newest: Transitions, recorded: Callable[[], Transitions], tuning: Changes) -> bool:
+    """
+    Whether the newest steps contradict a model that fits the others, in states where it should have known.
+
+    :param recorded: Gives all the steps, the newest last
+    """
+
+    def surprised(steps: Transitions) -> th.Tensor:
+        mean, deviation = machine.forecast(steps.states, steps.actions)
+        return (((steps.next_states - mean).abs() > tuning.deviations * deviation) & ~machine.is_set).any(1)
+
+    is_surprise = surprised(newest)
+    if is_surprise.float().mean() < tuning.surprising:
+        return False
+    settings, steps = machine.settings, recorded()
+    earlier = steps.take(th.arange(len(steps.states) - len(is_surprise)))
+    if surprised(earlier.take(spaced(len(earlier.states), settings.test_rows))).float().mean() > tuning.usual:
+        return False
+    if machine.changes.curvature() < settings.most_curvature:
+        return True
+    # A curved law may just have been met somewhere new.
+    support = Support(machine.standardised(earlier), settings.n_folds, settings.novelty)
+    is_known = ~support.is_new(machine.state.forward(newest.states).float())
+    return bool((is_surprise & is_known).float().mean() >= tuning.surprising)

@@ -1,0 +1,43 @@
+"""Finding how far back a machine remembers."""
+
+import torch as th
+
+from sb3_naf.dynamics.transitions import Transitions
+
+
+def useful_history(
+    steps: Transitions,
+    follows: th.Tensor,
+    errors: th.Tensor,
+    changes: th.Tensor,
+    longest: int,
+    gain: float,
+    worth: float,
+) -> int:
+    """
+    The shortest history whose readings and actions explain most of what any does of a model's errors, or 0.
+
+    :param steps: Standardised
+    :param follows: Whether each row goes on from the one before
+    :param errors: Of the model's next readings
+    :param changes: The readings' true changes
+    :param gain: The share of the squared errors that it must explain
+    :param worth: The same as a share of the squared changes
+    """
+    episodes, rows = (~follows).cumsum(0), th.arange(len(follows))
+    longest = min(longest, int(episodes.bincount().max()) // 2)
+    rows = rows[(rows >= longest) & (episodes[rows - longest] == episodes)]
+    columns, left = [th.ones_like(steps.actions[rows, :1]), steps.actions[rows]], []
+    for length in range(longest + 1):
+        if length:
+            columns += [steps.states[rows - length + 1], steps.actions[rows - length]]
+        inputs = th.cat(columns if length else [*columns, steps.states[rows]], 1)
+        if 4 * inputs.shape[1] > len(rows):
+            break
+        # Each row's error in a fit without it, or more columns would always seem better.
+        weights = th.linalg.solve(inputs.T @ inputs + 1e-6 * th.eye(inputs.shape[1]), inputs.T)
+        leverage = (inputs * weights.T).sum(1, keepdim=True).clamp(max=0.99)
+        left.append(float(((errors[rows] - inputs @ (weights @ errors[rows])) / (1 - leverage)).square().sum()))
+    if not left or (most := left[0] - min(left)) < max(gain * left[0], worth * float(changes[rows].square().sum())):
+        return 0
+    return next(length for length, error in enumerate(left) if left[0] - error >= 0.9 * most)
