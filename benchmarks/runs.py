@@ -74,7 +74,7 @@ def measure(run):
     if log is not None:
         result |= {"logged": float(np.mean(log.episode_returns)), "transitions": len(log)}
     meter, timed, curves = Meter(task.env(seed), task.stray), Stopwatch(), defaultdict(list)
-    learner = method.build(task, meter, seed, log, **method.resolved(task))
+    learner = method.build(task, task.while_learning(meter), seed, log, **method.resolved(task))
 
     def record(phase, **values):
         for name, value in (values | {"scores": learner.score()} | task.extras(task, learner, seed)).items():

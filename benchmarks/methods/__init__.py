@@ -6,6 +6,7 @@ from pathlib import Path
 import sb3_naf
 from benchmarks.methods import bayes, cloning, fixed, offline, sb3, svd
 from benchmarks.methods.method import Method
+from benchmarks.tasks.faults import TANK_RANGE
 from sb3_naf import NAC, NAF
 
 PACKAGE = Path(sb3_naf.__file__).parent
@@ -66,6 +67,8 @@ METHODS = {
         ours("NAF", NAF),
         ours("NAF with reward_fn", NAF, reward_fn=True),
         ours("NAC", NAC),
+        ours("NAF, history=4", NAF, history=4),
+        ours("NAF, history=4, level limited", NAF, history=4, first_reading=TANK_RANGE),
         ours("NAF, no imagination", NAF, imagination=False),
         ours("Published NAF", NAF, **PUBLISHED),
         ours("NAF, 10 updates", NAF, gradient_steps=10),

@@ -9,12 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from gymnasium.spaces import Box
 from stable_baselines3 import SAC
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from benchmarks.methods.method import Learner
-from sb3_naf import DemoReplayBuffer
+from sb3_naf import DemoReplayBuffer, Limits
 
 
 class Model(Learner):
@@ -33,7 +34,11 @@ class Model(Learner):
         return self.model.predict(scaler.normalize_obs(observation) if scaler else observation, *args, **kwargs)
 
 
-def ours(algorithm, task, env, seed, log, policy="MlpPolicy", reward_fn=False, **settings):
+def ours(algorithm, task, env, seed, log, policy="MlpPolicy", reward_fn=False, first_reading=None, **settings):
+    if first_reading is not None:
+        low, high = np.full((2, *env.observation_space.shape), [[-np.inf], [np.inf]], np.float32)
+        low[0], high[0] = first_reading
+        settings["limits"] = Limits(observations=Box(low, high))
     settings |= {"reward_fn": task.reward_fn} if reward_fn else {}
     return Model(task, seed, algorithm(policy, env, demonstrations=log, seed=seed, device="cpu", **settings))
 

@@ -27,6 +27,8 @@ def blocks(results):
         "machines' logs": tables.tables(cells, MACHINES, with_log=True, steps=(0, 25, 100, 300, 1000)),
         "logs": tables.tables(cells, ["logs"], with_log=True, steps=(0, 20_000)),
         "checks": tables.tables(cells, ["checks"], with_log=True, steps=(0, 1000, 5000, 20_000)),
+        "faults": tables.tables(cells, ["faults"]),
+        "limits": tables.tables(cells, ["limits"], with_log=True, steps=(0, 300, 1000)),
         "units": tables.units(cells),
         **{part: timing.measured(cells, part, show) for part, show in timing.SHOWN.items()},
         "study-tuning": study.ranking(found["tuning"]),

@@ -56,7 +56,7 @@ def row(task, cells, key, steps):
         "CPU seconds": task.kind == "locomotion" and seconds(cell, cell.at(cell.budget, "seconds"), np.mean),
         "Worst dip": dips and f"{max(dips):.0%}",
         "Cost": metered and spread(cell.cost_over(cells[OLD]), 1),
-        "Worst reading": metered and cell.each("worst") and number(max(cell.each("worst"))),
+        "Worst reading": (metered or task.kind == "limits") and cell.each("worst") and number(max(cell.each("worst"))),
         "Measured at": origin(cell.runs),
     }
     return {name: value or "" for name, value in line.items()}

@@ -1,6 +1,6 @@
 """The benchmark's tasks."""
 
-from benchmarks.tasks import beam, classic, demonstrated, fermi, focusing, fodo, masses, motor, tank, tclab
+from benchmarks.tasks import beam, classic, demonstrated, faults, fermi, focusing, fodo, masses, motor, tank, tclab
 
 
 def load_tasks(public=None):
@@ -8,4 +8,5 @@ def load_tasks(public=None):
     accelerators = [beam.BEAM, fodo.FODO, focusing.FOCUSING, *(fermi.fermi(public, run) for run in fermi.RUNS)]
     plants = [masses.MASSES, tank.TANK, tclab.tclab(public), motor.MOTOR]
     with_scripts = [*demonstrated.FROM_LOGS, *demonstrated.CHECKS, *demonstrated.IN_UNITS]
-    return {task.name: task for task in (*accelerators, *plants, *classic.CLASSIC, *classic.LOCOMOTION, *with_scripts)}
+    others = [*with_scripts, *faults.FAULTS, faults.LIMITED_TANK]
+    return {task.name: task for task in (*accelerators, *plants, *classic.CLASSIC, *classic.LOCOMOTION, *others)}

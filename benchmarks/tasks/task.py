@@ -25,6 +25,7 @@ class Task:
     :param n_episodes: The fixed episodes behind a score
     :param options: From a seed to the environment's arguments, which may choose the machine
     :param wrapper: Applied to the environment
+    :param while_learning: Applied to it too, but not for scoring
     :param reward_fn: The reward in NumPy, as ``load_demonstrations`` takes it, where a user would have it
     :param controllers: From the unwrapped environment to its old and its tuned controller
     :param logs: For each kind of log, a function of the task and a seed that returns ``Demonstrations``
@@ -47,6 +48,7 @@ class Task:
     n_episodes: int = 20
     options: Callable = lambda seed: {}
     wrapper: Callable = lambda env: env
+    while_learning: Callable = lambda env: env
     reward_fn: Callable | None = None
     controllers: Callable | None = None
     logs: Mapping[str, Callable] = field(default_factory=dict)
