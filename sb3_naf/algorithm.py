@@ -1,8 +1,8 @@
 """The only layer over SB3. It adapts SB3's interface to the parts that act, replay and learn."""
 
+import inspect
 import os
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import copy, deepcopy
@@ -17,23 +17,21 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.save_util import load_from_pkl, load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule, TrainFreq
 from stable_baselines3.common.utils import configure_logger, should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_naf import arguments
+from sb3_naf import arguments, assembly
 from sb3_naf.acting import stepping
 from sb3_naf.acting.explorer import Explorer, LastingNoise
-from sb3_naf.acting.glitches import Screen, Seen
-from sb3_naf.acting.interrupts import InterruptGuard
+from sb3_naf.acting.glitches import Seen
 from sb3_naf.acting.pilot import Episodes, Pilot
 from sb3_naf.acting.stand_in import stand_in
 from sb3_naf.demonstrations import Demonstrations, load_demonstrations
 from sb3_naf.export import export
-from sb3_naf.history import History
+from sb3_naf.interrupts import InterruptGuard
 from sb3_naf.keeper import Keeper
 from sb3_naf.learning.assessment import Assessment, assess
 from sb3_naf.learning.learner import Learner
@@ -44,29 +42,19 @@ from sb3_naf.learning.progress import Progress
 from sb3_naf.limits import ApprovedFunction, Limits
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.buffer import DemoReplayBuffer, close_episodes
-from sb3_naf.replay.choice import check_fit, choose_buffer
+from sb3_naf.replay.choice import check_fit
 from sb3_naf.replay.demo_store import DemonstrationStore
 from sb3_naf.replay.normalization import Normalization
-from sb3_naf.replay.sampler import Replay, store_of
-from sb3_naf.settings import Job, Settings
+from sb3_naf.replay.sampler import store_of
+from sb3_naf.settings import Settings
 from sb3_naf.storage.files import File, filled_rows, replacing_from_memory, save_pickle
-from sb3_naf.storage.migrations import MODEL_FORMAT, migrate_model
+from sb3_naf.storage.migrations import MODEL_FORMAT
 from sb3_naf.torch_internals import require_compiler
 
 Self = TypeVar("Self", bound="QAlgorithm")
 
 #: The steps of a ``learn`` that names none.
 DEFAULT_BUDGET = 10_000
-# The parts whose state a model's file holds, each under the name of its attribute.
-_STATEFUL = {
-    "progress": Progress,
-    "offline": OfflinePhase,
-    "normalization": Normalization,
-    "noise": LastingNoise,
-    "seen": Seen,
-    "episodes": Episodes,
-    "knowledge": Knowledge,
-}
 # SB3's attributes that the parts are built from, besides the settings.
 _WIRED = {"policy", "replay_buffer", "action_noise", "_vec_normalize_env"}
 # The constructor's arguments that are no settings, which load() takes too.
@@ -74,7 +62,6 @@ _PLAIN_ARGUMENTS = {
     "action_noise", "replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage", "stats_window_size",
     "tensorboard_log", "policy_kwargs", "verbose", "seed",
 }  # fmt: skip
-_HISTORY_IS_FIXED = "This model's networks are built for history={}. Build a new model for another."
 
 
 class QAlgorithm(OffPolicyAlgorithm):
@@ -158,7 +145,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         if given is not None:
             given = maybe_make_env(given, verbose)
             arguments.check_spaces(name, self.settings_class, given.observation_space, given.action_space)
-        vars(self).update({part: kind() for part, kind in _STATEFUL.items()})
+        vars(self).update({part: kind() for part, kind in assembly.STATEFUL.items()})
         super().__init__(
             policy,
             given,
@@ -217,156 +204,13 @@ class QAlgorithm(OffPolicyAlgorithm):
         if name not in self._watched or "learner" not in vars(self):
             object.__setattr__(self, name, value)
         elif name in _WIRED:
-            self._rewire(**{name: value})
+            assembly.rewire(self, **{name: value})
         else:
-            self._configure({name: value})
-
-    def _rewire(self, **attributes: Any) -> None:
-        """Change attributes that the parts depend on, or raise and leave them as they were."""
-        before = {name: vars(self)[name] for name in attributes}
-        vars(self).update(attributes)
-        try:
-            self._configure()
-        except BaseException:
-            vars(self).update(before)
-            raise
-
-    def _choices(self) -> dict[str, Any]:
-        return {name: vars(self).get(name) for name in self.chosen_settings}
-
-    @property
-    def _is_blank(self) -> bool:
-        """Whether the networks and the buffer could be built anew, with nothing lost."""
-        return "learner" in vars(self) and not (
-            self.policy.is_trained or (self.replay_buffer and self.replay_buffer.size())
-        )
-
-    def _resolve(self, changes: dict[str, Any]) -> tuple[Settings, list[str]]:
-        """The settings as they would be after some changes, and the names of those that would be chosen."""
-        policy, kind = vars(self).get("policy"), self.replay_buffer_class
-        job = Job(
-            self.observation_space,
-            self.action_space,
-            self.n_envs,
-            has_demonstrations=bool(self.uses_demonstrations),
-            demonstrated=self.uses_demonstrations or self.progress.demonstrated,
-            has_action_noise=self.action_noise is not None,
-            foreign_buffer=None if kind is None or issubclass(kind, DemoReplayBuffer) else kind,
-            policy_class=self.policy_class,
-            policy_kwargs=self.policy_kwargs,
-            trained_policy=policy if policy is not None and policy.is_trained else None,
-        )
-        kept = [name for name, rule in self.settings_class.rules().items() if rule.kept]
-        chosen = {name: value for name, value in self._choices().items() if name not in kept or not self._is_blank}
-        chosen = self.settings_class.choices(chosen | changes)
-        return self.settings_class.resolve(job, **chosen), sorted({*chosen, *kept})
-
-    def _configure(self, changes: dict[str, Any] | None = None) -> None:
-        """Resolve the settings and build the parts anew. Bad settings raise before anything has changed."""
-        settings, chosen = self._resolve(changes or {})
-        if (settings.history, settings.policy_arguments()) != (self.history, self.settings.policy_arguments()):
-            if not self._is_blank:
-                raise ValueError(_HISTORY_IS_FIXED.format(self.history))
-            self._build(settings)
-        elif settings.buffer_size != self.buffer_size:
-            if not self._is_blank:
-                raise ValueError(
-                    "A buffer that is in use keeps its size. Give buffer_size to the constructor or to load."
-                )
-            self._build(settings)
-        replay = Replay(self.replay_buffer, settings, self.policy.history.normalizer(self._vec_normalize_env))
-        online, offline = self.make_objective(settings, False), self.make_objective(settings, True)
-        by_default = settings.acts_with_average and settings.target_update_interval == 1
-        self.policy.act_with_target = self.policy_kwargs.get("act_with_target", by_default)
-        learner = Learner(self.policy, replay, online, offline, self.progress, self.knowledge)
-        if "learner" in vars(self):
-            learner.take_over(self.learner)
-        self._adopt(settings, chosen)
-        self.explorer, self.learner = Explorer(self.policy, settings, self.progress, self.noise), learner
-        self.pilot.explorer, self.pilot.learner = self.explorer, learner
-
-    def _adopt(self, settings: Settings, chosen: list[str]) -> None:
-        """Show the settings as SB3's attributes, which is also how they are saved."""
-        before, plain = vars(self).get("settings"), settings.as_plain()
-        vars(self).update({name: getattr(settings, name) for name in (*settings.arguments(), *chosen)})
-        self.settings, self.chosen_settings, self.resolved_settings = settings, chosen, plain
-        if before is None or before.learning_rate != settings.learning_rate:
-            self._setup_lr_schedule()
-        shown = {} if before is None else before.as_plain()
-        if self.verbose >= 1 and (news := [f"{k}={v}" for k, v in plain.items() if k not in shown or shown[k] != v]):
-            print(f"{type(self).__name__} settings: {', '.join(news)}")
+            assembly.configure(self, {name: value})
 
     def _setup_model(self) -> None:
         # load() sets attributes and calls this, so all is settled here and not in the constructor.
-        migrate_model(vars(self), self.settings_class.rules())
-        vars(self).update({part: _STATEFUL[part](**state) for part, state in vars(self).pop("state", {}).items()})
-        arguments.check_spaces(type(self).__name__, self.settings_class, self.observation_space, self.action_space)
-        self._check_policy_and_wrappers()
-        changes = vars(self).pop("_pending", {})
-        self.replay_buffer_class, self.replay_buffer_kwargs, lifted = choose_buffer(
-            self.replay_buffer_class, self.replay_buffer_kwargs or {}, self.optimize_memory_usage
-        )
-        sources = [source for part in (changes, lifted) if (source := part.pop("demonstrations", None)) is not None]
-        if len(sources) > 1:
-            raise ValueError("demonstrations is also in replay_buffer_kwargs. Pass both as one list instead.")
-        if sources:
-            self._unread_demonstrations, self.uses_demonstrations = sources[0], True
-        gamma = lifted.pop("gamma", None)
-        saved_history = vars(self).get("history")
-        self._adopt(*self._resolve(changes | lifted))
-        if saved_history not in (None, self.history):
-            raise ValueError(_HISTORY_IS_FIXED.format(saved_history))
-        if gamma not in (None, self.gamma):
-            raise ValueError(f"replay_buffer_kwargs has another gamma than the algorithm's {self.gamma}. Remove it.")
-
-        screen = Screen(self.observation_space, self.n_envs, self.settings.glitches, self.seen)
-        self.pilot = Pilot(screen, self.episodes)
-        self._build(self.settings)
-        self.normalization.restore(self._vec_normalize_env)
-        if self.ep_info_buffer is None:
-            self.ep_info_buffer, self.ep_success_buffer = (deque(maxlen=self._stats_window_size) for _ in range(2))
-        self._configure()
-
-    def _build(self, settings: Settings) -> None:
-        """Make the buffer and the networks. Any demonstrations, and any approval, stay."""
-        history = History(settings.history, self.observation_space, self.action_space)
-        earlier = vars(self).get("policy")
-        demos = None if earlier is None else self.demonstrations
-        self.set_random_seed(self.seed)
-        kind: Any = self.replay_buffer_class
-        kwargs = {"device": self.device, "n_envs": self.n_envs, "optimize_memory_usage": self.optimize_memory_usage}
-        if issubclass(kind, HerReplayBuffer):
-            if self.env is None:
-                raise ValueError("HerReplayBuffer needs an environment. Load the model with env=...")
-            kwargs["env"] = self.env
-        pair = history.view_space, self.action_space
-        buffer = kind(settings.buffer_size, *pair, **kwargs, **self.replay_buffer_kwargs)
-        if demos is not None:
-            buffer.demonstration_store = DemonstrationStore(history.widened(demos))
-        policy: Any = self.policy_class(
-            *pair, self.lr_schedule, **{**settings.policy_arguments(), **self.policy_kwargs}
-        )
-        policy.history = history
-        policy.set_limits(settings.limits)
-        if earlier is not None and isinstance(earlier.approved, ApprovedFunction):
-            policy.set_approval(earlier.approved)
-        elif earlier is not None and earlier.approved is not None:
-            policy.configure(settings)
-            policy.approve()
-        vars(self).update(replay_buffer=buffer, policy=policy.to(self.device))
-
-    def _check_policy_and_wrappers(self) -> None:
-        given: Any = self.policy_class
-        own: Any = self.policy_aliases.get("MlpPolicy", given)
-        space = self.action_space
-        if not issubclass(given, QPolicy) or given.network_for(space) is not own.network_for(space):
-            raise ValueError(f"{given.__name__} is another algorithm's policy. Use that algorithm with it.")
-        normalizer = self._vec_normalize_env
-        if normalizer and get_obs_shape(normalizer.observation_space) != get_obs_shape(self.observation_space):
-            raise ValueError(
-                "The replay buffer stores observations as VecNormalize receives them, and a later wrapper changes "
-                "their shape. Put VecNormalize last, outside VecFrameStack and VecTransposeImage."
-            )
+        assembly.set_up(self)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         is_first, before = self.env is None and self.num_timesteps == 0, self._vec_normalize_env
@@ -427,7 +271,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         """Like ``set_demonstrations``, for those that the model has already trained on: no new offline phase."""
         demos = None if demonstrations is None else self._read(demonstrations)
         store = None if demos is None else DemonstrationStore(self.policy.history.widened(demos))
-        self._rewire(uses_demonstrations=store is not None, _unread_demonstrations=None)
+        assembly.rewire(self, uses_demonstrations=store is not None, _unread_demonstrations=None)
         if demos is not None:
             self.pilot.screen.learn_from(demos)
         self.replay_buffer.demonstration_store = store  # type: ignore[attr-defined]
@@ -744,14 +588,20 @@ class QAlgorithm(OffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         built = "settings", "learner", "explorer", "pilot", "_keeper", "_guard", "_stepper"
-        return [*super()._excluded_save_params(), *built, *_STATEFUL, "_unstored_step", "_unread_demonstrations"]
+        return [
+            *super()._excluded_save_params(),
+            *built,
+            *assembly.STATEFUL,
+            "_unstored_step",
+            "_unread_demonstrations",
+        ]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
 
     def _part_states(self) -> dict[str, Any]:
         self.normalization.remember(self._vec_normalize_env)
-        return {part: vars(getattr(self, part)) for part in _STATEFUL}
+        return {part: vars(getattr(self, part)) for part in assembly.STATEFUL}
 
     def snapshot(self) -> dict[str, Any]:
         """All that training changes, the buffer apart, in plain types. It shares its tensors with the model."""
@@ -799,7 +649,10 @@ class QAlgorithm(OffPolicyAlgorithm):
         """
         drops = kwargs.get("demonstrations", ...) is None
         source = kwargs.pop("demonstrations", None)
-        plain = {name: kwargs.pop(name) for name in _PLAIN_ARGUMENTS & kwargs.keys()}
+        subclasses = cls.__mro__[: cls.__mro__.index(QAlgorithm)]
+        own = {name for kind in subclasses if "__init__" in vars(kind) for name in inspect.signature(kind).parameters}
+        names = (_PLAIN_ARGUMENTS | own) - {*cls.settings_class.arguments()}
+        plain = {name: kwargs.pop(name) for name in names & kwargs.keys()}
         replaced = {k: v for k, v in (custom_objects or {}).items() if k in cls.settings_class.arguments()}
         plain["_pending"] = {**replaced, **cls._own_arguments(kwargs), "demonstrations": source}
         model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **plain)
@@ -815,9 +668,9 @@ class QAlgorithm(OffPolicyAlgorithm):
         """As in SB3. A whole policy's parameters bring its optional parts with them, or the lack of those."""
         given = load_path_or_dict
         parameters: Any = given if isinstance(given, dict) else load_from_zip_file(given, False, device=device)[1]
-        self.policy.make_room_for(parameters.get("policy", {}), self._choices())
+        self.policy.make_room_for(parameters.get("policy", {}), assembly.choices(self))
         super().set_parameters(parameters, exact_match, device)
-        self._configure()
+        assembly.configure(self)
 
     def save_replay_buffer(self, path: File) -> None:
         """Save the transitions and the demonstrations. The file is replaced whole or not at all."""
@@ -847,4 +700,6 @@ class QAlgorithm(OffPolicyAlgorithm):
         own = store_of(self.replay_buffer)
         if own or self._unread_demonstrations is not None or self.uses_demonstrations is False:
             buffer.demonstration_store = own
-        self._rewire(replay_buffer=buffer, uses_demonstrations=bool(store_of(buffer)) or self.uses_demonstrations)
+        assembly.rewire(
+            self, replay_buffer=buffer, uses_demonstrations=bool(store_of(buffer)) or self.uses_demonstrations
+        )

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import maybe_transpose
 
-from sb3_naf.acting.interrupts import InterruptGuard
 from sb3_naf.acting.stepping import noise_for
 from sb3_naf.algorithm import QAlgorithm
 from sb3_naf.checks import is_finite
 from sb3_naf.demonstrations import arrays
+from sb3_naf.interrupts import InterruptGuard
 from sb3_naf.keeper import Keeper
 from sb3_naf.learning.background import Background
 from sb3_naf.storage.journal import Step

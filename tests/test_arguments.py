@@ -173,6 +173,17 @@ def test_settings_given_to_load_take_effect(case, tmp_path):
         other.load(tmp_path / "soft")
 
 
+class Labelled(NAC):
+    def __init__(self, *args, label="none", **kwargs):
+        self.label = label
+        super().__init__(*args, **kwargs)
+
+
+def test_load_takes_a_subclasss_own_arguments(tmp_path):
+    Labelled("MlpPolicy", NAC_CASE.env(), label="old").save(tmp_path / "model")
+    assert [Labelled.load(tmp_path / "model", **more).label for more in ({}, {"label": "new"})] == ["old", "new"]
+
+
 def test_naf_loaded_without_noise_predicts_without_it(tmp_path):
     NAF_CASE.model().save(tmp_path / "model")
     model, obs = NAF.load(tmp_path / "model", exploration_std=0), VECTOR.sample()

@@ -9,7 +9,8 @@ import numpy as np
 
 from sb3_naf.demonstrations import Demonstrations, arrays
 from sb3_naf.demonstrations.environment import Environment
-from sb3_naf.demonstrations.recording import Recorder, sigterm_as_ctrl_c
+from sb3_naf.demonstrations.recording import Recorder
+from sb3_naf.interrupts import InterruptGuard
 
 
 class _Enough(Exception):
@@ -83,7 +84,7 @@ def record_keyboard(
                 raise ValueError(f"Bind keys to the actions in {space}, as in: --keys left=0 right=1") from None
         idle = _nearest_to_zero(space) if noop is None else _action(noop, space)
         try:
-            with suppress(_Enough, KeyboardInterrupt), sigterm_as_ctrl_c():
+            with suppress(_Enough, KeyboardInterrupt), InterruptGuard().installed():
                 play(_Recorded(env, recorder, n_episodes, seed), fps=fps, keys_to_action=bindings, noop=idle)
         except Exception as error:
             raise recorder.failure(error) from error

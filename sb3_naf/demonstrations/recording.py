@@ -1,8 +1,6 @@
 """Records demonstrations by running a policy."""
 
 import copy
-import signal
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +17,7 @@ from sb3_naf.demonstrations.assembly import assemble
 from sb3_naf.demonstrations.dataset import REWARD_SPACE, Demonstrations
 from sb3_naf.demonstrations.environment import Environment, describe, raw_observation_space, vec_wrappers
 from sb3_naf.demonstrations.episodes import Episodes
+from sb3_naf.interrupts import InterruptGuard
 
 
 class RecordingError(RuntimeError):
@@ -102,16 +101,6 @@ def _checked(value: Any, space: Any, what: str, source: str) -> np.ndarray:
     """A valid copy of one value: an environment may return the same array at every step."""
     row = arrays.shaped(np.array(value)[None], space, what, lambda _: source, image=space.dtype == np.uint8)
     return arrays.converted(row, space, what, lambda _: source)[0]
-
-
-@contextmanager
-def sigterm_as_ctrl_c() -> Iterator[None]:
-    """Makes SIGTERM raise ``KeyboardInterrupt``, unless the program handles it itself."""
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    with ExitStack() as undo:
-        if ours:
-            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        yield
 
 
 class _LateReset(gym.Wrapper):
@@ -265,7 +254,7 @@ def record_demonstrations(
         if seed is not None:
             venv.seed(seed)
         try:
-            with stack.pop_all(), sigterm_as_ctrl_c():  # closing the environment may fail too
+            with stack.pop_all(), InterruptGuard().installed():  # closing the environment may fail too
                 observations, starts = venv.reset(), np.ones(venv.num_envs, dtype=bool)
                 while any(quotas):
                     actions = _valid_actions(act(observations, starts), space)

@@ -16,6 +16,7 @@ class InterruptGuard:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        """Makes SIGTERM raise ``KeyboardInterrupt`` too."""
         # Only the main thread gets signals, and a program's own handler is its own business.
         with ExitStack() as undo:
             if threading.current_thread() is threading.main_thread():
