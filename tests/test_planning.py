@@ -72,13 +72,13 @@ def test_lambda_returns_mix_the_returns_of_every_length():
 
 @pytest.mark.parametrize(("algorithm", "reward_fn"), [(NAF, None), (NAC, reward)])
 def test_a_linear_machine_is_learnt_in_tens_of_steps(algorithm, reward_fn):
-    model = algorithm("MlpPolicy", orbit(), reward_fn=reward_fn, seed=0).learn(16)
+    model = algorithm("MlpPolicy", orbit(), reward_fn=reward_fn, seed=0).learn(30)
     assert true_return(model) > 0.3 * old_log(0, range(100, 106)).episode_returns.mean()
 
 
 def test_it_learns_the_same_through_vec_normalize():
     env = VecNormalize(make_vec_env(orbit, seed=0))
-    model = NAF("MlpPolicy", env, reward_fn=reward, seed=0).learn(16)
+    model = NAF("MlpPolicy", env, reward_fn=reward, seed=0).learn(30)
     returns = episodes(lambda x: greedy(model, env.normalize_obs(x)), range(100, 106)).episode_returns
     assert returns.mean() > 0.3 * old_log(0, range(100, 106)).episode_returns.mean()
 
@@ -88,7 +88,7 @@ def test_a_dict_of_one_vector_learns_exactly_as_the_vector():
     settings = {"gradient_steps": 1, "seed": 0}
     flat = NAF("MlpPolicy", orbit(), reward_fn=reward, **settings).learn(12)
     keyed = NAF("MultiInputPolicy", as_dict, reward_fn=lambda s, a, n, t: reward(s, a, n["x"], t), **settings).learn(12)
-    assert flat.knowledge.n_rehearsals == 7 and th.equal(weights(flat.q_net), weights(keyed.q_net))
+    assert flat.knowledge.n_rehearsals == 5 and th.equal(weights(flat.q_net), weights(keyed.q_net))
 
 
 def test_a_noisy_log_is_improved_on_and_the_estimate_holds_the_truth():
@@ -161,15 +161,15 @@ def test_a_wrong_reward_fn_is_refused_before_any_update_and_can_be_taken_away(re
 
 @pytest.mark.parametrize(
     ("settings", "n_updates"),
-    [({}, int(sum(30 / (1 + (n / 70) ** 2) for n in (6, 7)))), ({"gradient_steps": 2}, 4), ({"learning_starts": 7}, 0)],
+    [({}, 18), ({"gradient_steps": 2}, 4), ({"learning_starts": 9}, 0)],
 )
 def test_updates_start_once_there_are_more_rows_than_inputs_and_explicit_settings_are_obeyed(settings, n_updates):
-    model = NAF("MlpPolicy", orbit(), **settings).learn(7)
+    model = NAF("MlpPolicy", orbit(), **settings).learn(9)
     assert model._n_updates == model.knowledge.n_rehearsals == n_updates
 
 
 def test_an_explicit_learning_rate_and_tau_are_obeyed():
-    model = NAF("MlpPolicy", orbit(), learning_rate=0.0, tau=0.25, gradient_steps=1).learn(7)
+    model = NAF("MlpPolicy", orbit(), learning_rate=0.0, tau=0.25, gradient_steps=1).learn(9)
     online, target = (network.value_net.biases[-1] for network in (model.q_net, model.q_net_target))
     target.copy_(online.detach() + 1)
     model.train(1)

@@ -123,9 +123,10 @@ class Machine(nn.Module):
         """The deviation of what no model of the readings could predict, standardised."""
         return (self.changes.noise.sqrt() * self.change.unit).float()
 
-    def best(self) -> Worlds:
-        """The one most likely machine."""
-        return self._worlds(self.changes.best(), None if self.fitted_reward is None else self.fitted_reward.best())
+    def best(self, n_worlds: int = 1) -> Worlds:
+        """Copies of the most likely machine."""
+        reward = None if self.fitted_reward is None else self.fitted_reward.best(n_worlds)
+        return self._worlds(self.changes.best(n_worlds), reward)
 
     def draw(self, n_worlds: int, generator: th.Generator | None = None) -> Worlds:
         """An even number of machines from the posterior."""
@@ -167,6 +168,12 @@ class Machine(nn.Module):
             states = reached.where(~self.is_set, steps.next_states[now].float())
             all_states.append(states[own])
         return Replayed(rows, inside, th.stack(all_states), th.stack(all_rewards))
+
+    def few_set_points(self, states: th.Tensor) -> int:
+        """The number of different set points among some states, or 0 if there are none, or enough to fit a curve."""
+        values = states[:, self.is_set]
+        n_seen = len(values.unique(dim=0)) if self.is_set.any() else 0
+        return n_seen * (n_seen <= 2 * int((values != values[0]).any(0).sum()) + 1)
 
     def bounds(self) -> tuple[th.Tensor, th.Tensor]:
         """The least and the greatest standardised state."""

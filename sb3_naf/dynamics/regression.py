@@ -114,9 +114,9 @@ class Regression(nn.Module):
         by_plane = (moments[:size] * th.linalg.solve(ridge, moments[:size])).sum(0)
         return float((((self.mean * moments).sum(0) - by_plane) / self.gram[size - 1, size - 1]).max())
 
-    def best(self) -> Functions:
+    def best(self, n_copies: int = 1) -> Functions:
         """The posterior's mean."""
-        return self._functions(self.mean[None])
+        return self._functions(self.mean.expand(n_copies, -1, -1))
 
     def draw(self, n_draws: int, generator: th.Generator | None = None) -> Functions:
         """An even number of functions from the posterior."""

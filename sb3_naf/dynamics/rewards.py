@@ -32,8 +32,8 @@ class FittedReward(nn.Module):
         fitted = self.rest.fit(th.cat((steps.states, steps.actions, steps.next_states), 1), errors, folds, follows)
         return FittedDraws(self.peak, fitted.held_out, None)
 
-    def best(self) -> "FittedDraws":
-        return FittedDraws(self.peak, self.rest.best(), None)
+    def best(self, n_copies: int) -> "FittedDraws":
+        return FittedDraws(self.peak, self.rest.best(n_copies), None)
 
     def draw(self, n_draws: int, generator: th.Generator | None) -> "FittedDraws":
         shifts = evidence.deviations(self.peak.root, n_draws, generator).T.unsqueeze(2)

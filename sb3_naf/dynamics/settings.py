@@ -59,7 +59,12 @@ class Modelling:
     test_rows: int = 256
     #: The model is sure of a step if its draws differ by less than this.
     sure: float = 0.2
-    #: The same for what a log's controller would do. A rough guess beats a network's, which has seen no such state.
+    #: A log's controller is only copied while the draws differ by more than this on actions so far from its own, as
+    #: they do if it had no noise. A reward that is fitted at a few set points waits for this many live steps too.
+    most_doubt: float = 0.4
+    other_action: float = 0.3
+    set_point_patience: int = 100
+    #: ``sure``, for what a log's controller would do. A rough guess beats a network's, which has seen no such state.
     sure_of_law: float = 0.5
     #: A law is carried beyond the data only if a plane misses less than this share of its variance. States that a
     #: curved one allows are few, as on a pendulum's circle, and training on others costs precision.

@@ -66,25 +66,36 @@ def find_starts(machine: Machine, steps: Transitions, n_others: int, spread: flo
     """
     steps, settings, generator = machine.standardised(steps), machine.settings, th.Generator().manual_seed(0)
     states, actions, n_seen = steps.states.float(), steps.actions.float(), len(steps.states)
-    seen = Starts(states, actions, steps.logged, th.ones_like(steps.logged), th.full((n_seen,), 1 / n_seen))
+    can_judge = not steps.logged.any() or _can_judge(machine, steps, generator)
+    seen = Starts(states, actions, steps.logged, th.full((n_seen,), can_judge), th.full((n_seen,), 1 / n_seen))
 
     near = th.randint(n_seen, (n_others,), generator=generator)
     offsets = th.randn(n_others, states.shape[1], generator=generator) * th.rand(n_others, 1, generator=generator)
     others = (states[near] + spread * offsets).clamp(*machine.bounds())
     is_new = Support(steps, settings.n_folds, settings.novelty).is_new(others)
     is_sure = machine.doubt(others, actions[near]) < settings.sure
-    is_sure &= machine.changes.curvature() < settings.most_curvature
+    is_sure &= can_judge and machine.changes.curvature() < settings.most_curvature
     if machine.reward_fn is None:
         # A reward that was fitted at a few set points is wrong at others, and does not know it.
         is_sure &= ~is_new
     anchors, is_anchored = th.zeros_like(actions[near]), th.zeros_like(is_sure)
     if steps.logged.any():
         anchors, is_anchored = _old_actions(steps.take(steps.logged), others, machine)
-    is_anchored &= is_new & ~is_sure
+    is_anchored &= (is_new | (not can_judge)) & ~is_sure
     tried = Starts(others, anchors, is_anchored, is_sure, (is_sure | is_anchored) / n_others)
     reached = seen.take(th.randint(n_seen, (N_REACHED,), generator=generator))
-    reached.is_anchored.fill_(False), reached.chances.fill_(reached_weight / N_REACHED)
+    reached.is_anchored.fill_(False), reached.chances.fill_(can_judge * reached_weight / N_REACHED)
     return Starts(*(th.cat(columns) for columns in zip(reached, seen, tried, strict=True)))
+
+
+def _can_judge(machine: Machine, steps: Transitions, generator: th.Generator) -> bool:
+    """Whether the data says enough about other actions, and about their rewards, to leave a log's controller at all."""
+    settings, some = machine.settings, steps.take(spaced(len(steps.states), machine.settings.test_rows))
+    others = some.actions + settings.other_action * th.randn(some.actions.shape, generator=generator)
+    if machine.doubt(some.states, others.clamp(-1, 1)).median() > settings.most_doubt:
+        return False
+    is_guessing = machine.reward_fn is None and int((~steps.logged).sum()) < settings.set_point_patience
+    return not (is_guessing and machine.few_set_points(steps.states) > 1)
 
 
 def _old_actions(log: Transitions, states: th.Tensor, machine: Machine) -> tuple[th.Tensor, th.Tensor]:
@@ -94,6 +105,5 @@ def _old_actions(log: Transitions, states: th.Tensor, machine: Machine) -> tuple
     law.fit(log.states, machine.action.forward(log.actions), log.folds(settings.n_folds), log.follows())
     drawn = law.draw(16, th.Generator().manual_seed(0))(states.expand(16, -1, -1))
     deviation, mean = th.std_mean(drawn, 0)
-    return machine.action.undo(mean).clamp(-1, 1).float(), (deviation.amax(1) < settings.sure_of_law) & (
-        law.curvature() < settings.most_curvature
-    )
+    is_shown = (deviation.amax(1) < settings.sure_of_law) & (law.curvature() < settings.most_curvature)
+    return machine.action.undo(mean).clamp(-1, 1).float(), is_shown

@@ -191,11 +191,9 @@ def _advice(is_clear: bool, is_model_at_fault: bool, error: float) -> str:
 
 
 def _set_points(machine: Machine, steps: Transitions) -> str:
-    values = steps.states[:, machine.is_set]
-    n_seen = len(values.unique(dim=0)) if machine.is_set.any() else np.inf
-    if n_seen > 2 * values.shape[1] + 1:
+    if not (n_seen := machine.few_set_points(steps.states)):
         return ""
-    return f" These episodes hold only {n_seen} settings of the readings that stay put, and say nothing of others."
+    return f" The set points in these episodes take {n_seen} value(s), so this says nothing of others."
 
 
 def _paths(machine: Machine, best: Worlds, steps: Transitions, run: _Run, lengths: th.Tensor, units: Units) -> Paths:

@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_naf.checks import DIVERGED
 from sb3_naf.learning.centring import Centring
-from sb3_naf.learning.objective import TD_ERRORS, LossTerms, Objective
+from sb3_naf.learning.objective import TD_ERRORS, LossTerms, Objective, shrink
 from sb3_naf.learning.planner import Knowledge, Planner
 from sb3_naf.learning.progress import Progress
 from sb3_naf.learning.update import Updater
@@ -114,7 +114,12 @@ class Learner:
         settings, planner, rehearsed = self.settings, self.planner, 0.0
         if planner:
             planner.refresh()
-            rehearsed = planner.is_ready * planner.trust * (share_left <= planner.settings.planning.offline_share)
+            plan, trust = planner.settings.planning, planner.is_ready * planner.trust
+            if share_left <= plan.offline_share:
+                rehearsed = trust
+            elif trust:
+                decay = trust * learning_rate * plan.offline_prior_transitions / planner.knowledge.n_logged
+                shrink(self.policy, [self.policy.q_net.value_net], decay)
         return self._update(self.offline_objective, 1, learning_rate, settings.batch_size, 1.0, settings.tau, rehearsed)
 
     def forget_draws(self) -> None:
@@ -156,11 +161,12 @@ class Learner:
             else:
                 batch = batch and self.centring(batch)
                 learning_rate, taus = rate, [due, settings.advantage_tau(due, progress.n_updates)]
-                objective.before_update(policy, progress, rate)
+            current = planner.rehearsal if planner else objective
+            current.before_update(policy, progress, learning_rate)
             for group in policy.optimizer.param_groups:
                 group["lr"] = learning_rate
             assert batch is not None
-            terms = self.updater(planner.rehearsal if planner else objective, batch, *taus)
+            terms = self.updater(current, batch, *taus)
             progress.n_updates += 1
             progress.demonstrated |= store_of(replay.buffer) is not None
             if batch.rows is not None:

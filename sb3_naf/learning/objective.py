@@ -1,6 +1,8 @@
 """What an algorithm minimises."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from sb3_naf.learning.progress import Progress
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.batch import Batch
 from sb3_naf.replay.sampler import Replay
+from sb3_naf.torch_internals import mul_each_
 
 LossTerms = dict[str, th.Tensor]
 #: The one entry of the terms that is not minimised: each row's error, for its priority.
@@ -76,6 +79,17 @@ class TDObjective(Objective):
         q_net, target = policy.q_net, self.target(batch, policy)
         head, actions = q_net.forward(batch.observations, weights=batch.weights), q_net.to_head(batch.actions)
         return self.terms(head, actions, target, batch.demonstrated) | td_errors(batch, head, actions, target)
+
+
+def shrink(policy: QPolicy, parts: Iterable[th.nn.Module | None], decay: float) -> None:
+    """Multiply those of some parts' parameters that the policy's optimiser trains by exp(-decay)."""
+    trained = {id(weight) for group in policy.optimizer.param_groups for weight in group["params"]}
+    weights = [
+        w for part in parts if part is not None for w in part.parameters() if w.requires_grad and id(w) in trained
+    ]
+    if weights:
+        with th.no_grad():
+            mul_each_(weights, math.exp(-decay))
 
 
 def td_errors(batch: Batch, head: Any, actions: th.Tensor, target: th.Tensor) -> LossTerms:

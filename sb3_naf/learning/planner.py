@@ -91,10 +91,8 @@ class Planner:
         """From 1 to 0: the share of learning that goes through the model."""
         if self.machine is None:
             return 1.0
-        plan, doubt = (
-            self.settings.planning,
-            float(self.machine.error) * (self.knowledge.n_logged + self.knowledge.n_live),
-        )
+        plan, known = self.settings.planning, self.knowledge
+        doubt = float(self.machine.error) * (known.n_logged + known.n_live)
         return float(np.clip((plan.no_trust - doubt) / (plan.no_trust - plan.full_trust), 0, 1))
 
     @property
@@ -102,7 +100,7 @@ class Planner:
         """Whether there are enough rows to rehearse on."""
         known, n_rows = self.knowledge, sum(self._counts())
         needed = min(known.n_logged + known.n_live, self.settings.planning.relearning_rows)
-        return n_rows >= max(self.units.n_inputs + 2, needed)
+        return n_rows >= max(self.settings.planning.first_rows * self.units.n_inputs + 2, needed)
 
     def refresh(self) -> None:
         """Fit the model, if that is due."""
@@ -167,11 +165,16 @@ class Planner:
         if has_changed(self.machine, newest, self._recorded, changes):
             vars(known).update(vars(Knowledge(changed_step=n_steps - window, watched_step=n_steps)))
 
+    @property
+    def _age(self) -> int:
+        """The steps since the machine last changed."""
+        return self.progress.n_steps - self.knowledge.changed_step
+
     def effort(self, n_collected: int) -> float:
         """The rehearsals that a trusted model deserves after some new steps: many while steps are few."""
         plan = self.settings.planning
-        n_steps = self.progress.n_steps - self.knowledge.changed_step
-        return max(plan.effort * n_collected / (1 + (n_steps / plan.patience) ** 2), plan.least_effort)
+        each = min(plan.effort / max(self._age, 1), plan.effort_per_input * self.units.n_inputs)
+        return max(each * n_collected, plan.least_effort)
 
     def whole_updates(self, n_updates: float) -> int:
         """The updates to make now, when that many more are due. The fraction waits."""
@@ -185,12 +188,12 @@ class Planner:
 
     def rates(self, learning_rate: float, tau: float) -> tuple[float, float, float]:
         """A rehearsal's learning rate, and the taus of V and of the advantage, from those of other updates."""
-        settings, plan, known = self.settings, self.settings.planning, self.knowledge
-        slowing = 1 + self.knowledge.n_rehearsals / plan.boost_half_life
+        settings, plan = self.settings, self.settings.planning
+        slowing = 1 + self._age / plan.boost_half_life
         boost = max(plan.boost / slowing, 1.0) if settings.boosts_rate else 1.0
         if not settings.tau_is_per_step:
             return boost * learning_rate, tau, tau
-        span = plan.averaged_share * (known.n_rehearsals if known.changed_step else self.progress.n_updates)
+        span = plan.averaged_share * (self.knowledge.n_logged + self.knowledge.n_live)
         value, advantage = (1 / min(max(span, least), most) for least, most in (plan.value_span, plan.advantage_span))
         return boost * learning_rate, value, advantage
 

@@ -22,6 +22,9 @@ class Planning:
     #: The most readings, and readings and actions together. A fit's cost grows with their fourth power.
     most_states: int = 48
     most_inputs: int = 64
+    #: The first fit waits for this many rows for each input, and two more. What a policy learns from a model that has
+    #: barely been determined takes longer to unlearn than the wait.
+    first_rows: float = 1.5
     #: The most rows that a fit sees, in stretches of this many, so that its cost is bounded.
     most_rows: int = 4096
     stretch: int = 64
@@ -39,18 +42,20 @@ class Planning:
     full_trust: float = 750.0
     no_trust: float = 1100.0
 
-    #: By default, step n is followed by ``effort / (1 + (n / patience)^2)`` rehearsals, and ``least_effort`` at least.
-    #: The first thousand steps then cost about twice what SAC's do, and later ones what a replayed update does.
-    effort: float = 30.0
-    patience: float = 70.0
+    #: By default, step n is followed by ``effort / n`` rehearsals: the first thousand steps then cost about twice what
+    #: SAC's do. A small problem gets no more than so many for each input. The least costs what a replayed update does.
+    effort: float = 900.0
+    effort_per_input: float = 2.25
     least_effort: float = 0.4
     #: The last share of an offline phase is for rehearsals, which so start from a clone of the log's controller.
     offline_share: float = 0.2
+    #: Until then V decays at the learning rate times this, over the log's rows. On a short log it would diverge.
+    offline_prior_transitions: float = 2000.0
     #: A rehearsal's gradient has little noise, so it takes this multiple of the default learning rate, which halves
-    #: after so many of them.
+    #: after so many live steps.
     boost: float = 4.0
     boost_half_life: int = 1000
-    #: The targets then average over this share of the updates so far, within these spans. At first they must keep up,
+    #: The targets average over this many updates for each row seen, within these spans. At first they must keep up,
     #: and later the noise in V's slope is what holds the policy back.
     averaged_share: float = 1 / 30
     value_span: tuple[int, int] = (5, 33)
@@ -65,11 +70,16 @@ class Planning:
     #: The mean distance from mu to its target, and the most that one row's may be over the mean.
     step_size: float = 0.3
     step_limit: float = 3.0
+    #: V's loss is linear beyond this error. An early model's wild returns would else swell Adam's averages, and so
+    #: freeze V for a thousand updates.
+    huber: float = 1.0
+    #: The weights decay at the learning rate times this, over the rows seen, so that early lessons are forgotten.
+    prior_transitions: float = 10.0
     #: The weight of P's loss. P shares its trunk with mu, which matters more.
     precision_weight: float = 0.01
     #: Starts are also tried at this many states around those seen, up to this many deviations away.
     other_starts: int = 1024
-    start_spread: float = 2.0
+    start_spread: float = 4.0
     #: With a log, imagined episodes go on this many times as often as new ones start from a state that was seen.
     #: It fades with the hold, since live steps then show where the policy goes.
     reached_weight: float = 1.0

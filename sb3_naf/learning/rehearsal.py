@@ -5,11 +5,12 @@ from typing import Any
 import torch as th
 from torch.nn import functional as F
 
-from sb3_naf.dynamics.machine import Machine
+from sb3_naf.dynamics.machine import Machine, Worlds
 from sb3_naf.dynamics.starts import Starts
 from sb3_naf.learning import losses
-from sb3_naf.learning.objective import LossTerms, Objective
+from sb3_naf.learning.objective import LossTerms, Objective, shrink
 from sb3_naf.learning.planning import PlanningSettings
+from sb3_naf.learning.progress import Progress
 from sb3_naf.learning.units import Units
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.batch import Batch
@@ -36,7 +37,9 @@ class Rehearsal(Objective):
         :param hold: From 1 to 0: how firmly to stay with a log's controller where the machines disagree
         """
         plan, policy = self.settings.planning, units.policy
-        n_opinions, n_rows = plan.n_opinions if hold else 1, max(size // (2 * plan.n_worlds), 1)
+        # Where the old controller is only copied, its value is still learnt, and draws would only disagree on that.
+        only_copies = not starts.is_sure.any()
+        n_opinions, n_rows = plan.n_opinions if hold and not only_copies else 1, max(size // (2 * plan.n_worlds), 1)
         shape, horizon = (plan.n_worlds // n_opinions, n_rows), plan.horizon
 
         def shared(tensor: th.Tensor) -> th.Tensor:
@@ -46,14 +49,15 @@ class Rehearsal(Objective):
         start = starts.take(shared(starts.choose(shape[0] * n_rows, hold).view(shape)))
         probes = shared(plan.probe_std * th.randn(*shape, start.anchors.shape[2]) * (th.rand(*shape, 1) < 0.5))
         disturbances = shared(th.randn(shape[0], horizon, *start.states.shape[1:])) * machine.noise
+        worlds = machine.best(plan.n_worlds) if only_copies else machine.draw(plan.n_worlds)
         features, best, actions, returns, slopes, last, alive = self._run(
-            machine, units, start.states, probes, disturbances
+            machine, worlds, units, start.states, probes, disturbances
         )
         goes_on = (th.rand_like(last[..., 0]) < alive[:, -1, :, 0]) & start.is_sure
         starts.go_on_from(last[: shape[0]][goes_on[: shape[0]]])
         alive = alive[:, :-1]
 
-        if hold:
+        if n_opinions > 1:
             spread = slopes[:, 0].reshape(n_opinions, -1, *slopes.shape[2:]).std(0)
             first = returns[:, 0].reshape(n_opinions, -1, n_rows, 1)
             deviation, mean = th.std_mean(first, 0, correction=0)
@@ -63,15 +67,32 @@ class Rehearsal(Objective):
             # Only an episode's first step has a logged action, so it pulls for all of them.
             slopes[:, 0] += horizon * hold * plan.caution * shared(spread) * pull
         is_sure = start.is_sure[:, None, :, None]
-        copied = th.zeros_like(alive).index_fill_(1, th.tensor([0]), horizon) * ~is_sure
+        copied = th.zeros_like(alive).index_fill_(1, th.tensor([0]), horizon) * (
+            ~is_sure & start.is_anchored[:, None, :, None]
+        )
         anchors = start.anchors.unsqueeze(1).expand_as(best)
-        columns = best, returns, alive * is_sure, actions - best, slopes, copied, anchors
+        columns = (
+            best,
+            returns,
+            alive * (is_sure | only_copies),
+            alive * is_sure,
+            actions - best,
+            slopes,
+            copied,
+            anchors,
+        )
         best, returns, alive, *others = (column.flatten(0, 2).to(policy.device) for column in columns)
-        extras = dict(zip(("offsets", "slopes", "copied", "anchors"), others, strict=True))
+        extras = dict(zip(("sure", "offsets", "slopes", "copied", "anchors"), others, strict=True))
         return Batch(features, best, returns, features, alive, th.zeros_like(alive), extras=extras)
 
     def _run(
-        self, machine: Machine, units: Units, states: th.Tensor, probes: th.Tensor, disturbances: th.Tensor
+        self,
+        machine: Machine,
+        worlds: Worlds,
+        units: Units,
+        states: th.Tensor,
+        probes: th.Tensor,
+        disturbances: th.Tensor,
     ) -> tuple[th.Tensor, ...]:
         """
         Run the greedy policy, but for the first action's probe. All but the features are (worlds, time, rows, ...).
@@ -81,7 +102,7 @@ class Rehearsal(Objective):
         """
         plan, gamma, policy = self.settings.planning, self.settings.gamma, units.policy
         network: Any = policy.q_net
-        worlds, (offset, gain) = machine.draw(plan.n_worlds), units.to_features(machine)
+        offset, gain = units.to_features(machine)
         # Zeros, whose gradients are the slopes.
         nudges = [th.zeros_like(probes, requires_grad=True) for _ in range(plan.horizon)]
         path: list[tuple[th.Tensor, ...]] = []
@@ -117,11 +138,15 @@ class Rehearsal(Objective):
         )
         return *(result.detach() for result in (*results, states[:, -1])), alive
 
+    def before_update(self, policy: QPolicy, progress: Progress, learning_rate: float) -> None:
+        decay = learning_rate * self.settings.planning.prior_transitions / progress.most_transitions
+        shrink(policy, (policy.q_net.advantage_net, policy.q_net.value_net), decay)
+
     def __call__(self, batch: Batch, policy: QPolicy) -> LossTerms:
-        plan, extras, alive, best = self.settings.planning, batch.extras or {}, batch.discounts, batch.actions
+        plan, extras, best = self.settings.planning, batch.extras or {}, batch.actions
         network: Any = policy.q_net
         head, offsets, slopes = network.head_of(batch.observations), extras["offsets"], extras["slopes"]
-        restoring = head.restoring(offsets)
+        alive, restoring = extras["sure"], head.restoring(offsets)
         error = slopes + restoring
         with th.no_grad():
             size = error.square().mean(1, keepdim=True).sqrt_()
@@ -130,11 +155,16 @@ class Rehearsal(Objective):
             # The return that the greedy action would have had.
             value = batch.rewards - ((slopes + restoring / 2) * offsets).sum(1, keepdim=True)
         probed = alive * (offsets != 0).any(1, keepdim=True)
+        distances = (
+            F.huber_loss(head.mean, extras["anchors"], reduction="none", delta=plan.hold_rounding) / plan.step_size
+        )
         # Until a reward has been seen, the slopes are only V's noise, which would drive mu to the bounds.
         rewarded = network.n_calibrations[1] > 0
         return {
-            "return_loss": (alive * (head.value - value).square()).mean(),
+            "return_loss": (
+                batch.discounts * F.huber_loss(head.value, value, reduction="none", delta=plan.huber)
+            ).mean(),
             "action_loss": rewarded * (alive * (head.mean - target).square()).sum(1).mean(),
             "precision_loss": rewarded * plan.precision_weight * ((probed * error.square()).mean() + _TINY).log(),
-            "hold_loss": (extras["copied"] * (head.mean - extras["anchors"]).square()).sum(1).mean(),
+            "hold_loss": (extras["copied"] * distances).sum(1).mean(),
         }
