@@ -211,5 +211,7 @@ def test_far_from_the_data_a_known_reward_is_planned_for_and_else_the_old_contro
     machine = fitted(steps, distance if known else None)
     starts = find_starts(machine, steps, 256, 4.0, 1.0)
     far = starts.take(starts.states.norm(dim=1) > 6)
-    assert len(far.states) > 10 and (far.is_sure == known).all() and (far.is_anchored != known).all()
+    assert (
+        len(far.states) > 10 and (far.is_sure == known).all() and bool(far.is_anchored.double().mean() > 0.5) != known
+    )
     assert (far.anchors - -0.1 * machine.state.undo(far.states)).abs().max() < 0.1

@@ -195,7 +195,10 @@ def test_a_model_loaded_without_its_data_is_not_refitted_on_a_few_steps(tmp_path
 def test_a_fit_gets_each_environments_steps_in_order_and_a_bounded_number(n_steps):
     model = NAF_CASE.model(make_vec_env(NAF_CASE.env, 2), buffer_size=20, gradient_steps=0).learn(2 * n_steps)
     oldest_first = np.arange(max(n_steps - 10, 0), n_steps) % 10
-    assert rows.in_order(model.replay_buffer, 100, 2).online.tolist() == [*2 * oldest_first, *2 * oldest_first + 1]
+    assert rows.in_order(model.replay_buffer, 100, 2, 0, 2 * len(oldest_first)).online.tolist() == [
+        *2 * oldest_first,
+        *2 * oldest_first + 1,
+    ]
     model.set_demonstrations(NAF_CASE.demos())
-    logged, live = rows.in_order(model.replay_buffer, 8, 2)
+    logged, live = rows.in_order(model.replay_buffer, 8, 2, 30, 2 * len(oldest_first))
     assert logged.tolist() == [0, 1, 28, 29] and len(live) == 4 and live[-1] == 2 * oldest_first[-1] + 1

@@ -101,7 +101,7 @@ def test_the_readings_stay_in_their_range_and_a_goal_inside_it_is_still_reached(
         plant = Level(goal=goal)
         env = TimeLimit(plant, 30)
         model = small(env, demonstrations=noisy_log(TimeLimit(Level(goal=goal), 30), 4), offline_steps=200)
-        model.limits, model.gradient_steps = limits, 2
+        model.limits, model.gradient_steps = limits, 8
         model.approve(lambda obs: np.clip(-obs, -1, 1))
         model.learn(60)
         return max(plant.levels)

@@ -1,9 +1,12 @@
-"""The tables of speed and memory."""
+"""The tables of speed, of memory and of `assess`."""
 
 from benchmarks.report.cells import origin
 from benchmarks.report.markdown import number, paragraphs, table
+from benchmarks.tasks.held_out import HELD_OUT
 
 WIDTHS = ("64", "256")
+#: As a share of the log's return.
+CLEAR_GAIN = 0.2
 
 
 def measured(cells, part, show):
@@ -68,7 +71,27 @@ def image_memory(figures):
     )
 
 
+def honesty(pairs):
+    def row(name, pairs):
+        worse = [pair for pair in pairs if pair["true"] < pair["logged"]]
+        clear = [pair for pair in pairs if pair["true"] - pair["logged"] > CLEAR_GAIN * abs(pair["logged"])]
+        estimated = [pair for pair in pairs if pair["estimated"]]
+        n_covered = sum(pair["estimated"][0] <= pair["true"] <= pair["estimated"][1] for pair in estimated)
+        return {
+            "Task": name,
+            "Pairs": len(pairs),
+            "Worse, but called better": f"{sum(pair['verdict'] == 'better' for pair in worse)} of {len(worse)}",
+            "Intervals that hold the truth": f"{n_covered} of {len(estimated)}",
+            "Clear gains called better": f"{sum(pair['verdict'] == 'better' for pair in clear)} of {len(clear)}",
+        }
+
+    names = dict.fromkeys(pair["task"] for pair in pairs)
+    rows = [row(name + " (held out)" * (name in HELD_OUT), [p for p in pairs if p["task"] == name]) for name in names]
+    return table([*rows, row("All", pairs)])
+
+
 SHOWN = {
+    "honesty": honesty,
     "steps": race,
     "discrete_steps": race,
     "latency": latency,

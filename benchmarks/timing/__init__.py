@@ -1,4 +1,4 @@
-"""The measurements of speed and memory, which are not runs of a learner on a task."""
+"""The measurements of speed, of memory and of `assess`, which are not runs of a learner on a task."""
 
 import json
 import os
@@ -7,10 +7,11 @@ import tempfile
 import psutil
 
 from benchmarks import store
-from benchmarks.timing import image_memory, loading, speed, zoo_settings
+from benchmarks.timing import honesty, image_memory, loading, speed, zoo_settings
 
 SPEEDS = speed.steps, speed.discrete_steps, speed.scaling, speed.latency
-PARTS = {f.__name__: f for f in (*SPEEDS, loading.loading, image_memory.image_memory, zoo_settings.zoo_settings)}
+OTHERS = loading.loading, image_memory.image_memory, zoo_settings.zoo_settings, honesty.honesty
+PARTS = {f.__name__: f for f in (*SPEEDS, *OTHERS)}
 KIND = "timing"
 
 
