@@ -185,3 +185,10 @@ def test_the_first_stable_baselines_expert_file(tmp_path):
     demos = load_demonstrations(tmp_path / "expert.npz", TimeLimit(Noise(spaces.Discrete(11)), 5))
     assert demos.observations.tolist() == demos.rewards.tolist() == [0, 1, 2, 3, 4, 5, 6, 8, 9, 10]
     assert demos.rewards[demos.terminated].tolist() == [2, 10]
+
+
+@pytest.mark.parametrize("key", ["dones", "terminated", "terminations"])
+def test_flags_under_a_logs_names_are_not_ignored(key):
+    source = {"observations": np.zeros((30, 4)), "actions": np.zeros(30, int), "rewards": np.ones(30)}
+    demos = load_demonstrations(source | {key: np.isin(np.arange(30), [9, 21, 29])}, "CartPole-v1")
+    assert (demos.episode_lengths.tolist(), demos.terminated.sum()) == ([10, 12, 8], 3)

@@ -1,6 +1,6 @@
 """Reads a mapping of arrays with D4RL's names, or those of the first Stable-Baselines' expert files."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,20 @@ import numpy as np
 from sb3_naf.demonstrations import arrays
 from sb3_naf.demonstrations.ends import End, EndRule, flagged_ends
 from sb3_naf.demonstrations.episodes import Episodes, damaged
+from sb3_naf.demonstrations.logs.columns import FLAG_ROLES, ROLES
 from sb3_naf.demonstrations.steps import Steps, as_arrays, as_flags, at_limit, check_rows, whole_steps
 
 KEYS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+#: The role of each key that holds flags.
+FLAGS = {name: role for role in FLAG_ROLES for name in ROLES[role]} | {"episode_starts": "done"}
 EXPERT_KEYS = ("obs", "actions", "rewards", "episode_starts")
+
+
+def wanted_keys(present: Container[str]) -> tuple[str, ...]:
+    """The keys to read. Without ``terminals``, the flags may have the names that they have in a log."""
+    if "obs" in present and "episode_starts" in present:
+        return EXPERT_KEYS
+    return KEYS if "terminals" in present else (*KEYS, *FLAGS)
 
 
 def read_hdf5(path: Path, rule: EndRule) -> Episodes:
@@ -26,10 +36,10 @@ def read_hdf5(path: Path, rule: EndRule) -> Episodes:
 
 
 def read_mapping(source: Mapping[str, Any], name: str, rule: EndRule) -> Episodes:
-    """Read ``KEYS`` or ``EXPERT_KEYS`` from a dict or an open HDF5 file, and ignore the rest."""
-    keys = EXPERT_KEYS if "obs" in source and "episode_starts" in source else KEYS
+    """Read ``wanted_keys`` from a dict or an open HDF5 file, and ignore the rest."""
+    keys = wanted_keys(source)
     if missing := [key for key in keys[:2] if key not in source]:
-        raise ValueError(f"{name}: it has the keys {list(source)} and lacks {missing}. The keys are {list(keys)}.")
+        raise ValueError(f"{name}: it has the keys {list(source)} and lacks {missing}. The keys are {list(KEYS)}.")
     given = {key: source[key] for key in keys if key in source}
     stored = [part for value in given.values() for part in arrays.parts(value).values()]
     to_read = sum(getattr(part, "nbytes", 0) for part in stored if not isinstance(part, np.ndarray))
@@ -39,12 +49,12 @@ def read_mapping(source: Mapping[str, Any], name: str, rule: EndRule) -> Episode
     check_rows(name, len(data["actions"]), **data)
 
     steps = whole_steps(name, data[keys[0]], data["actions"], data.get("rewards"), data.get("next_observations"))
-    roles = {"terminals": "terminals", "timeouts": "truncated", "episode_starts": "done"}
-    flags = {
-        role: as_flags(data[key], key, lambda row: f"{name}: row {row}") for key, role in roles.items() if key in data
-    }
-    if "done" in flags:
+    roles = {key: role for key, role in FLAGS.items() if key in data}
+    flags = {role: as_flags(data[key], key, lambda row: f"{name}: row {row}") for key, role in roles.items()}
+    if "episode_starts" in data:
         flags["done"] = np.append(flags["done"][1:], True)
+    elif "done" in flags and not {"terminated", "terminals"} & flags.keys():  # it may or may not mark time limits
+        flags["terminals"] = flags.pop("done")
     ends, settled = flagged_ends(flags, ~steps.linked, rule)
     ends[~steps.linked & (ends == End.NONE)] = End.TRUNCATED
     _cut_at_limit(ends, steps, flags, rule)

@@ -23,7 +23,7 @@ def read_npz(path: Path, rule: EndRule) -> Episodes:
     with _open(path) as archive:
         keys = [member.removesuffix(".npy") for member in archive.namelist()]
         if "obs" not in keys or "episode_starts" in keys:
-            known = _load(archive, {*d4rl.KEYS, *d4rl.EXPERT_KEYS})
+            known = _load(archive, d4rl.wanted_keys(keys))
             return d4rl.read_mapping(dict.fromkeys(keys) | known, name, rule)
         if missing := {"acts", "indices", "terminal"} - set(keys):
             raise ValueError(f"{name}: it lacks imitation's {sorted(missing)}. Other data needs the keys {d4rl.KEYS}.")
