@@ -1,10 +1,12 @@
 """``sb3-naf inspect`` without an environment: describes a raw log."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sb3_naf.cli.shared import new_figure
 from sb3_naf.demonstrations.logs import headers, tables
@@ -27,9 +29,16 @@ def survey(path: Path, options: LogOptions, plot: Path | None) -> None:
         raise ValueError(f"{path} is not a log, or a folder of logs. Other demonstrations need --env.")
     reader = RowReader(str(path), options, lambda _: np.float64)
     found = list(tables.open_tables(path))
-    for table in [table for table in found if not headers.is_notes(table)] or found[:1]:
-        header = _header(table, options)
-        reader.read(table, header)
+    found = [table for table in found if not headers.is_notes(table)] or found[:1]
+    logs = [(table, _header(table, options)) for table in found]
+    header = max((header for _, header in logs), key=lambda header: STEP in header.layout)
+    alike = [
+        (table, other) for table, other in logs if 2 * len(header.layout.keys() & other.layout) > len(header.layout)
+    ]
+    everywhere = set(header.layout).intersection(*(other.layout for _, other in alike))
+    left_out = {other.titles[c] for _, other in logs for key, c in other.layout.items() if key not in everywhere}
+    for table, other in alike:
+        reader.read(table, replace(other, layout={key: c for key, c in other.layout.items() if key in everywhere}))
     rows = reader.result()
     n_rows = len(rows)
     sort_rows(rows)
@@ -40,6 +49,8 @@ def survey(path: Path, options: LogOptions, plot: Path | None) -> None:
     lines = [str(path), f"Rows      {n_rows:,}", *timing]
     if EPISODE in rows.titles:
         lines.append(f"Episodes  {len(np.unique(rows.groups)):,}, by {rows.titles[EPISODE]!r}")
+    if left_out:
+        lines.append(f"Left out  {sorted(left_out)[:30]}, which only some files or sheets have")
     lines += ["", *_columns(series), "", *_spaces(series, options, header.titles)]
     print("\n".join([*lines, "", str(rows.places.report)] if rows.places.report else lines))
     if plot:
@@ -61,7 +72,9 @@ def _header(table: tables.Table, options: LogOptions) -> headers.Header:
     if "episode" not in options.columns and (title := headers.shared_by(table, header)):
         layout[EPISODE] = titles.index(title)
     if TAG not in layout:
-        free = [column for column, title in enumerate(titles) if column not in layout.values()]
+        free = [column for column in range(len(titles)) if column not in layout.values()]
+        if isinstance(table, tables.ArrowTable):  # a second column of times has no range in numbers
+            free = [column for column in free if not pa.types.is_temporal(table.table.schema[column].type)]
         layout |= {Field("other", titles[column] or f"column {column}"): column for column in free}
     return header
 

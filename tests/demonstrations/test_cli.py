@@ -212,3 +212,12 @@ def test_inspect_a_raw_log_of_which_nothing_is_known(tmp_path, capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert "Rows 120" in text and "'mode' 0 0 120 no numbers" in text and "To get the spaces" in text
     assert "need --env" in error_of(capsys, "inspect", DATA / "pendulum_infos")
+
+
+def test_inspect_files_with_title_lines_and_other_columns(tmp_path, capsys):
+    title = "Start,2026-03-25 08:00:00,Interval,5,s\n"
+    (tmp_path / "1.csv").write_text(title + plant()[:60].to_csv(index=False))
+    plant()[60:].assign(flow=1, checked=plant().time).to_parquet(tmp_path / "2.parquet")
+    main(["inspect", str(tmp_path)])
+    out = capsys.readouterr().out
+    assert "Rows      120" in out and "Gaps      none" in out and "Left out  ['flow']" in out

@@ -84,18 +84,22 @@ def tagged(table):
         "%d.%m.%Y %H.%M.%S",
         "%Y%m%dT%H%M%SZ",
         "%Y%m%d%H%M%S",
+        "%a %b %d %H:%M:%S %Y",
+        "%H:%M:%S %d/%m/%Y",
+        "[%d/%b/%Y:%H:%M:%S +0000]",
+        "DT#%Y-%m-%d-%H:%M:%S",
     ],
 )
 @pytest.mark.parametrize("start", ["2026-03-31 23:55", "2026-03-31 11:55"])
 def test_timestamps_in_any_form_and_order(read, form, start):
     table = dated(form, plant(start=start))
     assert steps(read(table[::-1])) == steps(read(table.sample(frac=1, random_state=0))) == ALL
-    assert steps(read(table.drop(60))) == without(59, 60)
+    assert steps(read(table.drop(60).rename(columns={"time": "Zeit"}))) == without(59, 60)
 
 
-@pytest.mark.parametrize("title", ["time", "Timestamp", "Date/Time", "Zeit", "Time (s)"])
+@pytest.mark.parametrize("title", ["time", "Timestamp", "Date/Time", "Zeit", "Time (s)", "time_sec", "unix_time"])
 def test_the_clock_is_found(read, title):
-    table = plant().assign(time=np.arange(120) * 5.0) if "(" in title else plant()
+    table = plant().assign(time=np.arange(120) * 5.0) if set(title) & set("(_") else plant()
     assert steps(read(table.rename(columns={"time": title})[::-1])) == ALL
 
 
@@ -104,7 +108,10 @@ def test_a_date_beside_a_time_and_times_of_day_alone(read, tmp_path):
     apart = dated("%H:%M:%S", table).assign(date=table.time.dt.strftime("%d.%m.%Y"))
     for columns in ({}, {"step": ["date", "time"]}, {"step": ["time", "date"]}):
         assert steps(read(apart.sample(frac=1, random_state=0), columns)) == ALL
-    assert steps(read(apart.drop(columns="date")[::-1])) == ALL
+    foreign = apart.rename(columns={"date": "Datum", "time": "Uhrzeit"})
+    assert steps(read(foreign.sample(frac=1, random_state=0))) == ALL
+    assert steps(read(apart.drop(columns="date")[::-1])) == steps(read(foreign.drop(columns="Datum")[::-1])) == ALL
+    assert steps(read(dated("%Y-%m-%d", plant(period="1D")).rename(columns={"time": "day"})[::-1])) == ALL
     typed = table.assign(date=table.time.dt.normalize(), time=table.time.dt.time)[::-1]
     typed.to_excel(tmp_path / "log.xlsx", index=False)
     assert steps(load(typed)) == steps(load(tmp_path / "log.xlsx")) == ALL
@@ -164,12 +171,52 @@ def test_two_units_in_one_log(read, lag):
             read(table.drop(columns="unit"))
 
 
+def test_units_that_do_not_take_strict_turns_are_not_mixed(read, tmp_path):
+    one = plant().assign(unit=1)
+    other = plant(240)[120:].assign(time=plant().time.to_numpy() + np.timedelta64(2, "s"), unit=2)
+    with pytest.raises(ValueError, match=r"line 122: its time falls between.*'episode'.*as a list"):
+        read(pd.concat([one, other]))
+    mixed = pd.concat([one, other]).sort_values("time", ignore_index=True)
+    tags = mixed.melt(["time", "unit"], var_name="tag").sort_values("time", kind="stable")
+    for table in (mixed.drop(range(7, 240, 9)), mixed.drop(columns="time"), tags):
+        with pytest.raises(ValueError, match=r"take turns.*'episode': 'unit'"):
+            read(table)
+
+
+def test_unused_columns_that_only_look_like_units_or_a_clock(read):
+    assert steps(read(plant().assign(heartbeat=np.arange(120) % 2, second=plant().time.dt.second))) == ALL
+    written = plant().time[0] + pd.to_timedelta(np.random.default_rng(0).exponential(size=120).cumsum(), "s")
+    assert steps(read(plant().drop(columns="time").assign(episode=0, logged_at=written))) == ALL
+
+
+@pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])
+def test_a_period_on_unix_time(read, per_second):
+    assert steps(read(tagged(plant().assign(time=(1774425600 + 5 * np.arange(120)) * per_second)), period="5s")) == ALL
+
+
+def test_summary_lines_and_sheets_are_not_steps(tmp_path):
+    text = plant().assign(time=range(120)).rename(columns={"time": "n"}).to_csv(index=False)
+    (tmp_path / "log.csv").write_text(text + "\nMin,40,45,0,-3\nMax,55,50,99,0\nAverage,45,47,50,-1\n")
+    demos = load(tmp_path / "log.csv")
+    assert (steps(demos), cuts(demos)) == (ALL, [("last line that is no whole row", 3, 123)])
+    plant().drop(columns="time").assign(episode="Max").set_index("episode").to_csv(tmp_path / "log.csv")
+    assert steps(load(tmp_path / "log.csv")) == ALL
+    with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
+        plant().iloc[:, 1:].describe().add_suffix(" in all").to_excel(book, sheet_name="Summary")
+        plant().to_excel(book, sheet_name="Data")
+    demos = load(tmp_path / "log.xlsx")
+    assert (steps(demos), cuts(demos)) == (ALL, [("sheet without these columns", 1, 1)])
+
+
 @pytest.mark.parametrize(
     ("value", "reason"),
     [
         *((text, "bad cell") for text in ("Bad", "I/O Timeout", "#VALUE!", "No", "FALSE", "1_0", "0x10", "inf")),
         *((text, "empty cell") for text in ("", " ", "NaN", "#N/A")),
-        *((code, "code for a failed reading") for code in (-9999, 9999, -999, -999.25, 32767, -8888, 1e6, 3.4e38)),
+        *(
+            (code, "code for a failed reading")
+            for code in (-9999, 9999, -999, -999.25, 32767, -8888, -99.9, -7999, 6553.5, 1e6, 3.4e38)
+        ),
     ],
 )
 def test_a_bad_reading_costs_the_two_steps_that_touch_it(read, value, reason):
@@ -209,6 +256,7 @@ def test_true_rare_values_stay(read):
     for column, value in (("reward", 100), ("reward", -1000), ("reward", 999), ("reward", 1e6), ("setpoint", 500)):
         assert len(read(with_cell(column, 30, value))) == 119
     assert read(with_cell("reward", 119, -9999).assign(terminated=np.arange(120) == 119)).rewards[-1] == -9999
+    assert len(read(plant().assign(level=-np.arange(120)))) == len(read(with_cell("reward", 30, -99))) == 119
     assert len(read(plant().assign(level=9990 + np.arange(120)))) == 119
     assert len(read(with_cell("level", 30, 9999), bad_values=[])) == 119
     assert steps(read(with_cell("level", 30, -99), bad_values=[-99])) == without(29, 30)
@@ -244,12 +292,15 @@ def test_one_row_a_tag(read, period):
         assert steps(read(rows, period=period)) == ALL
     renamed = tagged(table).rename(columns={"tag": "point", "value": "x"})
     assert steps(read(renamed, {"tag": "point", "value": "x"}, period=period)) == ALL
+    assert steps(read(tagged(table), {"step": 0, "tag": 1, "value": 2}, {"header": False}, period=period)) == ALL
     assert steps(read(table, period="5s")) == ALL
 
 
-def test_a_column_that_is_filled_in_only_while_the_plant_is_down(read):
+@pytest.mark.parametrize("period", [None, "5s"])
+def test_a_column_that_is_filled_in_only_while_the_plant_is_down(read, period):
     table = plant().assign(down=["x" if 10 <= row < 20 else "" for row in range(120)])
-    assert steps(read(table, {"exclude": "down"})) == without(*range(9, 20))
+    assert steps(read(table, {"exclude": "down"}, period=period)) == without(*range(9, 20))
+    assert steps(read(table.assign(down=""), {"exclude": "down"}, period=period)) == ALL
 
 
 @pytest.mark.parametrize("shape", [lambda table: table, tagged])
@@ -335,6 +386,7 @@ def test_a_folder_of_daily_files(tmp_path):
     table = with_cell("level", 100, "Bad")
     table[:70].to_csv(tmp_path / "9.csv", index=False)
     table[60:].iloc[:, ::-1].to_csv(tmp_path / "10.csv", index=False, sep=";")
+    table[:0].to_csv(tmp_path / "8.csv", index=False)
     (tmp_path / "README.txt").write_text("Exports of tank 3.\n")
     demos = load(tmp_path)
     assert steps(demos) == without(99, 100) and "10.csv, line 42 (level)" in str(demos.report)

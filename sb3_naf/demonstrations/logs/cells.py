@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 #: How R, Python, SQL and spreadsheets write an empty cell.
 EMPTY = ("", "na", "<na>", "n/a", "#n/a", "nan", "none", "null")
-TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0, "on": 1, "off": 0}
+TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0, "y": 1, "n": 0, "on": 1, "off": 0}
 NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 #: Written with this many digits, a separator may be a decimal mark or group thousands.
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
@@ -108,7 +108,8 @@ def _lists(cells: pa.Array) -> np.ndarray:
     return result
 
 
-def _flag(cell: str) -> float:
+def flag(cell: str) -> float:
+    """One cell of ``flags``."""
     text = cell.strip().lower()
     if text in EMPTY:
         return np.nan
@@ -117,16 +118,16 @@ def _flag(cell: str) -> float:
 
 def flags(cells: pa.Array) -> np.ndarray:
     """Numbers, with 1 and 0 for words such as yes and no."""
-    return by_text(cells.cast(pa.string()), _flag).astype(float)
+    return by_text(cells.cast(pa.string()), flag).astype(float)
 
 
 def marked(cells: pa.Array, marks: Sequence[Any]) -> np.ndarray:
     """1 where a cell is one of the marks, and 0 where it is something else."""
-    words, values = {str(mark).lower() for mark in marks}, {_flag(str(mark)) for mark in marks} - {np.inf}
+    words, values = {str(mark).lower() for mark in marks}, {flag(str(mark)) for mark in marks} - {np.inf}
 
     def parse(cell: str) -> float:
         text = cell.strip().lower()
-        return 1.0 if text in words or _flag(text) in values else np.nan if text in EMPTY else 0.0
+        return 1.0 if text in words or flag(text) in values else np.nan if text in EMPTY else 0.0
 
     return by_text(cells.cast(pa.string()), parse)
 

@@ -28,9 +28,6 @@ VECTOR_ROLES = ("obs", "next_obs", "action")
 TAG_TABLE_ROLES = ("tag", "value", "step", "episode")
 WIDE_ROLES = tuple(role for role in ROLES if role not in ("tag", "value"))
 
-_TIME_TITLE = re.compile(r"(date.?)?time.?(stamp)?\s*(_m?s|[(\[].*[)\]])?", re.IGNORECASE)
-_TIMESTAMP = re.compile(r"(?=.*\d[-/. ].*[-/. ]\d\d.*\d:\d\d).{12,40}")
-
 
 class Field(NamedTuple):
     """One used column: its role, its key in a Dict observation, and its place among that role's columns."""
@@ -103,34 +100,6 @@ def loose(title: Any) -> tuple[str, ...]:
     """The same for ``Level 1`` and ``level_1``, but not for ``T+`` and ``T-``, nor for the symbols ``T`` and ``t``."""
     text = unicodedata.normalize("NFKC", str(title)).strip().removeprefix("# ")  # as NumPy writes a header
     return tuple(re.findall(r"[^\W\d_]+|\d+|[^\s_()\[\]]", text.casefold() if len(text) > 1 else text))
-
-
-def time_columns(header: Sequence[str], rows: Sequence[Sequence[str]], used: set[int]) -> list[int]:
-    """The unused column that is called time or holds timestamps, after the column of dates if it has none itself."""
-    cells = {column: [row[column] for row in rows if row[column:] and row[column]] for column in range(len(header))}
-    free = [column for column in cells if column not in used and cells[column]]
-    named = [column for column in free if _TIME_TITLE.fullmatch(header[column])]
-    stamps = [
-        column
-        for column in free
-        if 2 * sum(bool(_TIMESTAMP.fullmatch(cell)) for cell in cells[column]) > len(rows)
-        and (column in named or 4 * len(set(cells[column])) > len(rows))
-    ]
-    if stamps:
-        return [min(stamps, key=lambda column: column not in named)]
-    dates = [column for column in free if _words(header[column]) == ("date",)]
-    return dates[:1] + named[:1] if named and ":" in "".join(cells[named[0]]) else named[:1]
-
-
-def alternating_column(rows: Sequence[Sequence[str]], used: set[int]) -> int | None:
-    """An unused column whose few labels take turns, as those of several units in one log do."""
-    for column, cells in enumerate(zip(*rows, strict=False)):
-        turn = len(set(cells))
-        if column not in used and 1 < turn <= len(cells) // 5:
-            repeats = sum(a == b != c for a, b, c in zip(cells, cells[turn:], cells[1:], strict=False))
-            if repeats > 0.8 * (len(cells) - turn):
-                return column
-    return None
 
 
 def _words(title: str) -> tuple[str, ...]:

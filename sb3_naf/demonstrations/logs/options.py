@@ -11,7 +11,11 @@ from typing import Any
 from sb3_naf.demonstrations.logs.columns import ROLES
 
 SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
-SECONDS |= {f"{unit}s": SECONDS[unit] for unit in ("second", "minute", "hour")} | {"d": 86400, "days": 86400}
+SECONDS |= {f"{unit}s": SECONDS[unit] for unit in ("second", "minute", "hour")} | {
+    "ns": 1e-9,
+    "d": 86400,
+    "days": 86400,
+}
 
 
 @dataclass(frozen=True)

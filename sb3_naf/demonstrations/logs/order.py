@@ -27,7 +27,29 @@ def sort_rows(rows: Rows) -> None:
     if rows.kind != "timestamps" and not rows.tags and (restarts := _restarts(rows, falls)) is not None:
         rows.groups = np.cumsum(np.append(False, restarts | (rows.groups[1:] != rows.groups[:-1])), dtype=np.int32)
     elif falls.any():
-        rows.keep(np.lexsort((rows.clock, rows.groups)))
+        order = np.lexsort((rows.clock, rows.groups))
+        _check_one_run(rows, order)
+        rows.keep(order)
+
+
+def _check_one_run(rows: Rows, order: np.ndarray) -> None:
+    """Refuse evenly timed runs that sorting would shuffle into each other, as it would those of two units."""
+    if rows.tags or rows.clock is None or not rows.values:
+        return
+    filled = ~np.isnan(next(iter(rows.values.values())).reshape(len(rows), -1)[:, 0])  # a run may hold other columns
+    rises = np.diff(rows.clock[filled])
+    usual = usual_rise(rises)
+    if 3 * np.count_nonzero(is_off(rises, usual)) >= len(rises):
+        return
+    n_close = np.count_nonzero((rises > 0) & (rises < 0.6 * usual))
+    rises = np.diff(rows.clock[order := order[filled[order]]])
+    close = (rises > 0) & (rises < 0.6 * usual)
+    if np.count_nonzero(close) > 5 + 2 * n_close:
+        rows.places.refuse(
+            rows.records[order[1:][close]],
+            "its time falls between those of another run of rows, as if several units or days shared the log. Name "
+            "the column that tells them apart with columns={'episode': ...}, or pass their files as a list.",
+        )
 
 
 def _check_labels(rows: Rows) -> None:

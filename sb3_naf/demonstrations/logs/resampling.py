@@ -67,6 +67,8 @@ class _Series:
 
     def __init__(self, rows: Rows, key: Field, codes: dict[Field, int]) -> None:
         values = rows.values[VALUE if codes else key]
+        if key.role == "exclude" and not codes and (values != 0).all() and np.count_nonzero(~np.isnan(values)) != 1:
+            values = np.where(np.isnan(values), 0.0, 1.0)  # it is filled in only where it marks a row
         present = rows.values[TAG] == codes[key] if codes else ~np.isnan(values).reshape(len(rows), -1).all(axis=1)
         if not present.any():
             raise ValueError(f"{rows.places.name}: {rows.titles[key]} is empty in every row. Name another column.")
@@ -145,7 +147,10 @@ def _ticks(
             f"{usual_rise(moving):.6g}."
         )
     if counts.max() < 2:
-        raise ValueError(f"{name}: it spans less than one period. A clock in plain numbers is taken for seconds.")
+        raise ValueError(
+            f"{name}: it spans less than one period. A clock in plain numbers is taken for seconds; if it has another "
+            "unit, such as a spreadsheet's days, give period= as a plain number in that unit."
+        )
     arrays.check_memory(int(counts.sum()) * (64 + 24 * width), name)
     counts = counts.astype(np.int64)
     shifts = np.cumsum(counts) - counts - seen_at[first]

@@ -105,9 +105,11 @@ class Rows:
 
     @property
     def unit(self) -> float:
-        """The seconds in one unit of the clock: 1, unless its numbers have a title such as ``Time (min)``."""
-        words = re.findall("[a-z]+", self.titles.get(STEP, "").lower()) if self.kind == "numbers" else []
-        return SECONDS.get(words[-1], 1) if words else 1
+        """The seconds in one unit of the clock. A title such as ``Time (min)`` gives it, or the size of Unix time."""
+        if self.kind != "numbers" or self.clock is None:
+            return 1
+        unix = [unit for unit in (1e-3, 1e-6, 1e-9) if 1e9 < self.clock[len(self) // 2] * unit < 4e9]
+        return SECONDS.get(["", *re.findall("[a-z]+", self.titles[STEP].lower())][-1], unix[0] if unix else 1)
 
 
 class _Column:
@@ -141,6 +143,8 @@ class RowReader:
 
     def read(self, table: Table, header: Header) -> None:
         """Add a table's rows."""
+        if header.start == len(table.top):  # a day without rows, which cannot show its clock
+            return
         if self.titles and (odd := self.titles.keys() ^ header.layout.keys()):
             raise ValueError(f"{table.name}: it and the files before it differ in their {odd.pop().role} columns.")
         self.titles = {key: header.titles[column] for key, column in header.layout.items()}
@@ -154,10 +158,9 @@ class RowReader:
                 numbers = numbers or cells.Numbers(sample, self.options.decimal)
                 self._add((lines + offset).astype(np.int32), by_field, numbers, table.is_text)
                 self.end = offset + int(lines[-1])
-        if table.footer is not None:
-            self.places.cut(np.array([offset + table.footer]), "last line that is no whole row")
+        self.places.cut(offset + np.array(table.footer), "last line that is no whole row")
         self.seams += [offset, *(offset + line for line in table.seams)]
-        self.end = max(self.end, self.seams[-1], offset + (table.footer or 0)) + 1
+        self.end = max(self.end, self.seams[-1], offset + max(table.footer, default=0)) + 1
 
     def _add(self, records: np.ndarray, by_field: dict[Field, pa.Array], numbers: cells.Numbers, is_text: bool) -> None:
         short = np.zeros(len(records), dtype=bool)
@@ -243,8 +246,11 @@ def read_rows(
                 header = find_header(table, keys, options.columns)
             except LookupError as error:
                 notes.append(ValueError(f"{table.name}: {error.args[0]}."))
-                if not is_notes(table):
+                if is_notes(table):
+                    continue
+                if not table.is_sheet:
                     raise notes[-1] from None
+                reader.places.report += Report((Cut("sheet without these columns", 1, 1, table.name),))
                 continue
             if "episode" not in options.columns and (title := shared_by(table, header)):
                 raise ValueError(

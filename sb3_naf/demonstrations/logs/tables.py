@@ -40,18 +40,21 @@ MAX_EXPANSION = 200
 ALWAYS_UNPACKED = 2**25
 
 _NOT_ASCII = bytes(range(128, 256))
-_FOOTER = re.compile(r"""\D*$|[\s",;|]*(grand )?(totals?|sum|summe|average|mean)\b""", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"""[\s",;|]*(grand )?(totals?|sum|summe|average|avg|mean|median|min(imum)?|max(imum)?|std|stdev|count)\b""",
+    re.IGNORECASE,
+)
 
 
 class ArrowTable:
     """A table with typed columns, of which each may hold one number or one list of numbers per row."""
 
-    row_word, is_text = "row", False
+    row_word, is_text, is_sheet = "row", False, False
 
     def __init__(self, table: pa.Table, name: str) -> None:
         self.table, self.name = table, name
         self.seams: list[int] = []
-        self.footer: int | None = None
+        self.footer: list[int] = []
         head = table.slice(0, TOP_ROWS)
         cells = [[None] * len(head) if pa.types.is_nested(c.type) else c.to_pylist() for c in head.columns]
         self.top = [table.column_names, *([_text(cell) for cell in row] for row in zip(*cells, strict=True))]
@@ -71,15 +74,16 @@ class TextTable:
 
     :param name: What messages call it
     :param open_text: Opens it from the start
+    :param is_sheet: Whether it comes from a workbook, whose other sheets may hold anything
     """
 
     row_word, is_text = "line", True
 
-    def __init__(self, name: str, open_text: Callable[[], IO[str]]) -> None:
-        self.name, self.open_text = name, open_text
-        #: Once it has been read: the lines that repeat the header, and the last line if it is no row of data
+    def __init__(self, name: str, open_text: Callable[[], IO[str]], is_sheet: bool = False) -> None:
+        self.name, self.open_text, self.is_sheet = name, open_text, is_sheet
+        #: Once it has been read: the lines that repeat the header, and the last lines that are no rows of data
         self.seams: list[int] = []
-        self.footer: int | None = None
+        self.footer: list[int] = []
         lines = list(islice(io.StringIO(next(self._blocks(0), "").removeprefix("\ufeff")), TOP_ROWS))
         # Commas come last, since they may be decimal marks in every row
         self.delimiter = max("\t;|,", key=lambda delimiter: self._evenness(lines, delimiter))
@@ -118,7 +122,7 @@ class TextTable:
         header, line = self.top[start - 1] if start else [], self.top_lines[start]
         n_cells = Counter(map(len, self.top[start:])).most_common(1)[0][0]
         named = max((i + 1 for cells in self.top[:start] for i, cell in enumerate(cells) if cell), default=n_cells)
-        width, self.seams = max(named, max(wanted) + 1), []
+        width = max(named, max(wanted) + 1)
         blocks = self._blocks(line - 1)
         text = next(blocks).removeprefix("\ufeff")
         while text:
@@ -132,13 +136,16 @@ class TextTable:
             text, line = following, line + n_lines
 
     def _without_footer(self, text: str, line: int) -> str:
-        """The last block, without a last line that is a note or a total, or that the file stops within."""
-        body, newline, last = text.rstrip(f"\n {self.delimiter}").rpartition("\n")
-        previous, whole = body[body.rfind("\n") + 1 :], text[len(body + newline) :]
-        cut_off = "\n" not in whole and whole.count(self.delimiter) < previous.count(self.delimiter)
-        if last and last.count('"') % 2 == 0 and (cut_off or _FOOTER.match(last)):
-            self.footer = line + (body + newline).count("\n")
-            return body + newline
+        """The last block, without its closing notes and totals, or a line that the file stops within."""
+        while len(self.footer) < 20:
+            body, newline, last = text.rstrip(f"\n {self.delimiter}").rpartition("\n")
+            previous, whole = body[body.rfind("\n") + 1 :], text[len(body + newline) :]
+            cut_off = "\n" not in whole and whole.count(self.delimiter) < previous.count(self.delimiter)
+            summary = (word := _SUMMARY.match(last)) and body.count(f"\n{word[0]}") == 0  # else it is a row's label
+            if not last or last.count('"') % 2 or not (cut_off or summary or not re.search(r"\d", last)):
+                break
+            text = body + newline
+            self.footer.append(line + text.count("\n"))
         return text if text.endswith("\n") else text + "\n"
 
     def _even_rows(
@@ -222,7 +229,7 @@ def _open_text(path: Path) -> TextTable:
     arrays.check_memory(3 * size, str(path))
     matches = charset_normalizer.from_bytes(head, threshold=1e9, cp_isolation=ENCODINGS)
     found = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if found is None or 4 * str(found)[:1000].count("\0") > len(str(found)[:1000]):
+    if found is None:
         raise ValueError(f"{path}: it is not text in UTF-8, Windows-1252 or marked UTF-16. Save it as UTF-8.")
     # Escaped bytes keep labels apart that a replacement character would merge
     return TextTable(str(path), partial(opener, path, "rt", encoding=found.encoding, errors="backslashreplace"))
@@ -242,7 +249,7 @@ def _open_sheets(path: Path) -> Iterator[TextTable]:
                 writer.writerow(map(_text, row))
                 if text.tell() > ALWAYS_UNPACKED:  # empty cells take no room in the file
                     _check_size(path, text.tell())
-            yield TextTable(f"{path} [{sheet.title}]", partial(io.StringIO, text.getvalue()))
+            yield TextTable(f"{path} [{sheet.title}]", partial(io.StringIO, text.getvalue()), is_sheet=True)
 
 
 def _open_parquet(path: Path) -> ArrowTable:

@@ -17,10 +17,17 @@ HOUR, DAY = 3600, 86400
 _EPOCH = datetime(1970, 1, 1)
 _PLAIN_DATES = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %b %y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
 _DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
-_WITHOUT_COLONS = r"(^\d{8}|[ T_])(\d\d)[.-]?(\d\d)[.-]?(\d\d)(\D|$)"
+#: Each turns one way of writing into a date, a space and a time with colons.
+_REWRITES = {
+    r"^([^:]*[ T_]|\d{8})(\d\d)[.-]?(\d\d)[.-]?(\d\d)([^\d:][^:]*|[-+]\d\d:\d\d)?$": r"\1 \2:\3:\4\5",  # T080005
+    r"(\d{4}|\d\d-\d\d)[:-](\d\d:\d\d:\d\d)": r"\1 \2",  # 25/Mar/2026:08:00:05
+    r"(\d+:[\d:.]+(?: ?[A-Z]+)?),? +(\d{4}|\d+[-/.]\w+[-/.]\d+)$": r"\2 \1",  # Mar 25 08:00:05 2026
+}
+_TIME_OF_DAY = re.compile(r"\d+:(?!.* \d+[-/.]\w+[-/.]\d)")
 _TO_THE_HOUR = re.compile(r"(?:(.*?)[\sT,_]+)?(\d+)")
 _AFTER_THE_HOUR = re.compile(
-    r"([0-5]\d)(?::([0-6]\d(?:[.,:]\d+)?))?\s*([AP]M)?\s*(?:[A-Z]{0,5})\s*(?:([-+])(\d\d?):?(\d\d)?)?:", re.IGNORECASE
+    r"([0-5]\d)(?::([0-6]\d(?:[.,:]\d+)?))?\s*(?:([AP])\.?\s?M\.?)?\s*[A-Z]{0,5}\s*(?:([-+])(\d\d?):?(\d\d)?)?[\] ]?:",
+    re.IGNORECASE,
 )
 
 
@@ -57,8 +64,9 @@ class Clock:
 
     def _written_out(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Times in any other form than ISO's. Either side of their first colon has few distinct texts to parse."""
-        if not pc.any(pc.match_substring(cells[:100], ":")).as_py():  # 20260325T080005, or 08.00.05
-            cells = pc.replace_substring_regex(cells, _WITHOUT_COLONS, r"\1 \2:\3:\4\5")
+        for pattern, replacement in _REWRITES.items():
+            if pc.any(pc.match_substring_regex(cells[:100], pattern)).as_py():
+                cells = pc.replace_substring_regex(cells, pattern, replacement)
         halves = pc.split_pattern(pc.binary_join_element_wise(cells.fill_null(""), "", ":"), ":", max_splits=1)
         before, after = pc.list_element(halves, 0), pc.list_element(halves, 1)
         seconds, half_day, zoned = by_text(after, _after_the_hour).T
@@ -91,12 +99,27 @@ class Clock:
         return times
 
 
+def written_as(texts: list[str]) -> tuple[str, bool]:
+    """Whether most of these cells are "timestamps", "dates" or "times of day", or else ""; and if they are even."""
+    clock, cells = Clock(), pa.array(texts, pa.string())
+    if _kind(cells) in ("numbers", ""):
+        return "", False
+    clock.add([cells], Numbers([], "."))
+    times = np.fmax(*clock.blocks[0])
+    if 2 * np.isnan(times).sum() >= len(times):
+        return "", False
+    rises = np.diff(np.unique(times))
+    even = 5 * is_off(rises, usual_rise(rises)).sum() <= len(rises)
+    return "dates" if clock.kind == "timestamps" and not (times % DAY > 0).any() else clock.kind, even
+
+
 def _kind(cells: pa.Array) -> str:
     if not pa.types.is_string(cells.type):
         return "numbers"
     texts = [text.strip() for text in cells.unique()[:100].to_pylist() if text and text.strip().lower() not in EMPTY]
     kinds = Counter(
-        "times of day" if re.match(r"\d+:", text) else "numbers" if _is_number(text) else "timestamps" for text in texts
+        "times of day" if _TIME_OF_DAY.match(text) else "numbers" if _is_number(text) else "timestamps"
+        for text in texts
     )
     return max(kinds, key=kinds.__getitem__, default="")
 
@@ -122,7 +145,7 @@ def _seconds(cells: pa.Array) -> np.ndarray:
 @lru_cache(maxsize=2**12)
 def _date(text: str, dayfirst: bool) -> float:
     either = _DAY_FIRST if dayfirst or "." in text else _MONTH_FIRST  # with dots the day is always first
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\w*|T\s*$", "", text)))
+    words = " ".join(re.findall(r"\d+|[A-Za-z]+", re.sub(r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\w*|^DT#|T\s*$", "", text)))
     for form in (*either, *_PLAIN_DATES):
         with suppress(ValueError):
             return (datetime.strptime(words, form) - _EPOCH).total_seconds()
@@ -141,12 +164,12 @@ def _to_the_hour(cell: str, dated: bool) -> tuple[float, float, float]:
 @lru_cache(maxsize=2**14)
 def _after_the_hour(text: str) -> tuple[float, int, bool]:
     """The seconds past the hour in UTC, 1 for AM or 2 for PM, and whether an offset is given."""
-    if not (match := _AFTER_THE_HOUR.fullmatch(text.replace(" :", ":"))):
+    if not (match := _AFTER_THE_HOUR.fullmatch(text)):
         return np.nan if text else 0, 0, False  # some writers leave out the time at midnight
     minutes, seconds, half, sign, zone_hours, zone_minutes = match.groups("0")
     offset = (int(zone_hours) * HOUR + int(zone_minutes) * 60) * (-1 if sign == "-" else 1)
     past = int(minutes) * 60 + float(re.sub("[,:]", ".", seconds))
-    return past - offset, ("0", "AM", "PM").index(half.upper()), sign != "0"
+    return past - offset, "0AP".index(half.upper()), sign != "0"
 
 
 def usual_rise(rises: np.ndarray) -> float:
