@@ -23,12 +23,20 @@ class Changes:
     #: It takes this share of the newest steps to surprise, and under this share of all.
     surprising: float = 0.7
     usual: float = 0.25
+    #: A model that errs by more than this on held-out episodes is expected to be surprised. A cheetah on its back is
+    #: no new machine, though a plane fitted its running.
+    most_error: float = 0.15
+    #: The least error of this many fits counts, since the newest fits already hold steps from after a change.
+    n_errors: int = 3
 
 
-def has_changed(machine: Machine, newest: Transitions, recorded: Callable[[], Transitions], tuning: Changes) -> bool:
+def has_changed(
+    machine: Machine, error: float, newest: Transitions, recorded: Callable[[], Transitions], tuning: Changes
+) -> bool:
     """
     Whether the newest steps contradict a model that fits the others, in states where it should have known.
 
+    :param error: The model's, before it was fitted to any of those steps
     :param recorded: Gives all the steps, the newest last
     """
 
@@ -36,6 +44,8 @@ def has_changed(machine: Machine, newest: Transitions, recorded: Callable[[], Tr
         mean, deviation = machine.forecast(steps.states, steps.actions)
         return (((steps.next_states - mean).abs() > tuning.deviations * deviation) & ~machine.is_set).any(1)
 
+    if error > tuning.most_error:
+        return False
     is_surprise = surprised(newest)
     if is_surprise.float().mean() < tuning.surprising:
         return False

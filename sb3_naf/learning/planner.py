@@ -1,7 +1,7 @@
 """Keeps a model of the machine fitted to the data, and says how far to rely on it."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch as th
@@ -28,6 +28,7 @@ class Knowledge:
 
     :param machine: The model's state dict
     :param fingerprint: Of the rows that it was fitted to
+    :param errors: Those of its last few fits
     :param reached: Where the last imagined episodes left off
     :param n_logged: The logged rows that there were when it was fitted
     :param n_live: The live ones
@@ -42,6 +43,7 @@ class Knowledge:
 
     machine: dict[str, np.ndarray] | None = None
     fingerprint: int = 0
+    errors: list[float] = field(default_factory=list)
     reached: np.ndarray | None = None
     n_logged: int = 0
     n_live: int = 0
@@ -131,6 +133,7 @@ class Planner:
         if self.machine is None or fingerprint != known.fingerprint:
             machine.fit(steps)
             known.machine = self._state = {name: tensor.numpy().copy() for name, tensor in machine.state_dict().items()}
+            known.errors = [*known.errors, float(machine.error)][-self.settings.changes.n_errors :]
             known.fingerprint, known.reached, self._machine = fingerprint, None, machine
         self._starts = find_starts(machine, steps, plan.other_starts, plan.start_spread, plan.reached_weight)
         if known.reached is not None:
@@ -162,7 +165,7 @@ class Planner:
         if n_live < window or n_logged + n_live < changes.least_windows * window or not self.trust:
             return
         newest = self._transitions(rows.in_order(self.replay.buffer, 2 * window, window, 0, window))
-        if has_changed(self.machine, newest, self._recorded, changes):
+        if has_changed(self.machine, min(known.errors, default=1.0), newest, self._recorded, changes):
             vars(known).update(vars(Knowledge(changed_step=n_steps - window, watched_step=n_steps)))
 
     @property
