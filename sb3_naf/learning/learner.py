@@ -109,7 +109,7 @@ class Learner:
         rehearsed = rehearsals and rehearsals / (rehearsals + replays)
         return self._update(self.objective, n_updates, learning_rate, size, share, self._online_tau(), rehearsed)
 
-    def update_offline(self, learning_rate: float, share_left: float = 0.0) -> dict[str, float]:
+    def update_offline(self, learning_rate: float, share_left: float = 1.0) -> dict[str, float]:
         """Make one update on the demonstrations alone, with that share of its phase left, and return its metrics."""
         settings, planner, rehearsed = self.settings, self.planner, 0.0
         if planner:
@@ -117,6 +117,8 @@ class Learner:
             plan, trust = planner.settings.planning, planner.is_ready * planner.trust
             if share_left <= plan.offline_share:
                 rehearsed = trust
+                # No later step will correct the last updates' noise, so the rate falls towards the end.
+                learning_rate *= 1 - trust * planner.settings.boosts_rate * (1 - share_left / plan.offline_share)
             elif trust:
                 decay = trust * learning_rate * plan.offline_prior_transitions / planner.knowledge.n_logged
                 shrink(self.policy, [self.policy.q_net.value_net], decay)
