@@ -8,7 +8,7 @@ from benchmarks.runs import Run
 
 SEEDS = range(5)
 # These run on every task and from every log. One that is given `reward_fn=True` skips the tasks that have none.
-OURS = ("NAF", "NAC")
+OURS = ("NAF", "NAC", "NAF with reward_fn")
 STRONGEST, STOCK = ("DroQ", "CrossQ"), ("SAC", "TQC", "TD3", "DDPG")
 OFFLINE, SMALL = ("TD3+BC", "IQL"), ("Small IQL", "Small TD3+BC", "Small AWAC", "Small SAC")
 CLONES = ("Mean cloning", "Median cloning")
@@ -85,7 +85,7 @@ def full_plan(tasks):
         *runs(of_kind(tasks, "units"), ["NAC"], logs=every_log),
         *runs(logged, OFFLINE, SEEDS, SHORT, logs=every_log),
         *runs(machines, ["Bayesian optimisation", *STRONGEST, *STOCK]),
-        *runs(beam, [f"{name}, 10 updates" for name in (*OURS, "NAF, no imagination", "Published NAF", *STOCK)]),
+        *runs(beam, [f"{name}, 10 updates" for name in ("NAF", "NAC", "NAF, no imagination", "Published NAF", *STOCK)]),
         *runs(gym_tasks, [*STRONGEST, *(name + end for name in ("CrossQ", *STOCK) for end in (", short warm-up", ""))]),
         *runs(of_kind(tasks, "classic"), ["Published NAF"]),
         *runs(several_actions, ["NAF, no imagination"]),

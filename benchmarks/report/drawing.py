@@ -3,7 +3,19 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#8c6d31", "#555555", "#e6c200", "#000000", "#7b3fbf")
+COLOURS = (
+    "#d55e00",
+    "#0072b2",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#8c6d31",
+    "#555555",
+    "#e6c200",
+    "#000000",
+    "#7b3fbf",
+    "#b2182b",
+)
 
 
 def draw_curve(axis, steps, curves, label, index):
