@@ -84,6 +84,8 @@ class FusedAdam:
 
     def step_in_graph(self, grads: list[th.Tensor], lr: th.Tensor) -> None:
         means, squares, steps = self.state
+        # This form divides by the rate, so a schedule's last 0 would give NaN where there has been no gradient.
+        lr = lr.clamp(min=1e-20)
         adam(self.parameters, grads, means, squares, [], steps, foreach=False, capturable=True, lr=lr, **self._settings)
 
 

@@ -34,8 +34,11 @@ def test_xopt_tunes_within_the_limits_and_a_new_run_carries_on(tmp_path):
         run.generator.finalize()
     points = np.vstack([run.data[["a", "b"]] for run in (first, second)])
     assert np.abs(np.diff(points, axis=0)).max() <= 0.5 and second.generator.model.num_timesteps == 120
-    best, _ = second.generator.model.predict(np.array([3, -0.5, 0]), episode_start=True, deterministic=True)
-    assert beam({"a": best[0], "b": best[1], "energy": 7})["size"] < 0.05 * first.data["size"].iloc[0]
+    best, state = points[0], None
+    for step in range(15):
+        reading = np.append(best, best[0] - 3)
+        best, state = second.generator.model.predict(reading, state, episode_start=step == 0, deterministic=True)
+    assert beam({"a": best[0], "b": best[1], "energy": 7})["size"] < 0.01 * first.data["size"].iloc[0]
 
 
 @pytest.mark.parametrize(
