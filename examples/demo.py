@@ -54,8 +54,8 @@ left, middle, right = figure.subplots(1, 3)
 
 naf = NAF("MlpPolicy", gym.make("Pendulum-v1"), seed=0)
 print(f"NAF on Pendulum, before: {mean_return(naf, 'Pendulum-v1'):.0f}")
-naf.learn(5000, curve := watch("Pendulum-v1", 250), progress_bar=True)
-print(f"NAF on Pendulum, after 5,000 steps: {mean_return(naf, 'Pendulum-v1'):.0f}")
+naf.learn(1500, curve := watch("Pendulum-v1", 100), progress_bar=True)
+print(f"NAF on Pendulum, after 1,500 steps: {mean_return(naf, 'Pendulum-v1'):.0f}")
 plot(left, "NAF, Pendulum", "environment steps", curve)
 naf.save(OUT / "naf_pendulum")
 

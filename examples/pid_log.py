@@ -73,8 +73,8 @@ demos = load_demonstrations(
     reward_fn=tracking_reward,
     episode_end="truncated",  # a batch ends on the clock, not because the tank is done
 )
-model = NAF("MlpPolicy", make_tank(), demonstrations=demos, seed=0)
+model = NAF("MlpPolicy", make_tank(), demonstrations=demos, reward_fn=tracking_reward, seed=0)
 report("PID", PID())
 report("NAF, from the log alone", model.learn(0, progress_bar=True))
-report("NAF, after 1,000 steps on the tank", model.learn(1000, progress_bar=True))
+report("NAF, after 100 steps on the tank", model.learn(100, progress_bar=True))
 model.save("runs/tank")

@@ -19,7 +19,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_naf import NAF
 
-model = NAF("MlpPolicy", gym.make("Pendulum-v1")).learn()
+model = NAF("MlpPolicy", gym.make("Pendulum-v1")).learn(2000)
 mean, _ = evaluate_policy(model, model.get_env(), 30)
 print(f"{files('sb3_naf')}: {model.num_timesteps} steps, return {mean:.0f}")
 assert mean > -300

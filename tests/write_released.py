@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sb3_naf import Limits
 from sb3_naf.baselines import DQfD
 from sb3_naf.storage.migrations import MODEL_FORMAT
 from tests.toys import CHOICES, NAC_BOX_CASE, NAC_CASE, NAF_CASE, VECTOR, Case, greedy, observations
@@ -38,8 +39,30 @@ def write(case, folder):
     )
 
 
+def on_a_machine():
+    limits = Limits(max_change=0.3, max_drift=0.5)
+    return NAF_CASE.model(history=2, limits=limits, buffer_size=100, policy_kwargs={"net_arch": [8]}, device="cpu")
+
+
+def episode(model):
+    """Greedy actions for fixed readings, which pass through the history and both limits."""
+    actions, state = [], None
+    for obs in observations(VECTOR, 30):
+        action, state = model.predict(obs, state, episode_start=state is None, deterministic=True)
+        actions.append(action)
+    return np.array(actions)
+
+
+def write_machine(folder):
+    model = on_a_machine().learn(40, journal=folder / "journal")
+    model.save(folder / "NAF_on_a_machine.zip")
+    rewards, error = model.replay_buffer.rewards[:40, 0], model.learner.planner.machine.error
+    np.savez(folder / "NAF_on_a_machine_expected.npz", actions=episode(model), rewards=rewards, model_error=error)
+
+
 if __name__ == "__main__":
     folder = RELEASED / f"format_{MODEL_FORMAT}"
     folder.mkdir()  # never over an existing one
     for case in STORED:
         write(case, folder)
+    write_machine(folder)

@@ -18,10 +18,12 @@ from benchmarks.store import ROOT
 from benchmarks.timing.speed_worker import Timer
 from sb3_naf import NAC, NAF
 
-SHARED = {"policy_kwargs": {"shared_trunk": True}}
+# A rehearsing NAF's step gets cheaper as it goes, so turns cannot compare it.
+REPLAY = {"imagination": False}
+SHARED = {**REPLAY, "policy_kwargs": {"shared_trunk": True}}
 LEARNERS = {
-    "NAF": (NAF, "Pendulum-v1", {}),
-    "NAF compiled": (NAF, "Pendulum-v1", {"compile": True}),
+    "NAF": (NAF, "Pendulum-v1", REPLAY),
+    "NAF compiled": (NAF, "Pendulum-v1", {"compile": True, **REPLAY}),
     "NAF shared": (NAF, "Pendulum-v1", SHARED),
     "NAF shared compiled": (NAF, "Pendulum-v1", {"compile": True, **SHARED}),
     "SAC": (SAC, "Pendulum-v1", {}),
@@ -127,7 +129,7 @@ def discrete_steps(args):
 def scaling(args):
     """A step against the buffer's size, and an update against the number made per step."""
     timers = {
-        f"{size} transitions": Timer(NAF, "Pendulum-v1", 64, buffer_size=size, device=args.device)
+        f"{size} transitions": Timer(NAF, "Pendulum-v1", 64, buffer_size=size, **REPLAY, device=args.device)
         for size in (10**4, 10**6)
     }
     for timer in timers.values():
@@ -135,7 +137,7 @@ def scaling(args):
         for array in (buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards):
             array[:] = np.resize(array[: buffer.pos], array.shape)
         buffer.full = True
-    timers["gradient_steps=10"] = Timer(NAF, "Pendulum-v1", 64, gradient_steps=10, device=args.device)
+    timers["gradient_steps=10"] = Timer(NAF, "Pendulum-v1", 64, gradient_steps=10, **REPLAY, device=args.device)
     return {name: round(np.median(ms), 3) for name, ms in take_turns(timers, args.turns, 100).items()}
 
 

@@ -13,8 +13,8 @@ class Line(gym.Env):
     observation_space = spaces.Box(-10, 10, (1,))
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, nan_at=None):
-        self.nan_at, self.steps = nan_at, 0
+    def __init__(self, nan_from=np.inf):
+        self.nan_from, self.steps = nan_from, 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -26,7 +26,7 @@ class Line(gym.Env):
         Line.calls += 1
         self.steps += 1
         self.position = self.position + np.float32(0.2) * np.asarray(action, np.float32)
-        return self.position, np.nan if self.steps == self.nan_at else -abs(self.position.item()), False, False, {}
+        return self.position, np.nan if self.steps >= self.nan_from else -abs(self.position.item()), False, False, {}
 
 
 def bits(continuous=False, render_mode=None):

@@ -23,7 +23,7 @@ def test_the_zoos_plot_scripts_read_runs_with_default_flags(train, record, enjoy
     plt.switch_backend("agg")
     monkeypatch.setattr(plt, "show", lambda: None)
     record("demos")
-    settings = "-params demonstrations:demos offline_steps:5 train_freq:100"
+    settings = "-params demonstrations:demos offline_steps:5 train_freq:100 gradient_steps:1"
     runs = [train(f"-n 1000 --seed {seed} {settings}") for seed in range(2)]
     assert "best_model.zip" in enjoy("--load-best")
 

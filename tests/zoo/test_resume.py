@@ -9,7 +9,7 @@ from sb3_naf.learning.learner import Learner
 
 pytest.importorskip("rl_zoo3")
 
-FIRST = "-n 10 -params demonstrations:demos offline_steps:6"
+FIRST = "-n 10 -params demonstrations:demos offline_steps:6 learning_starts:100"
 KEEP = "--save-replay-buffer"
 
 
@@ -65,7 +65,9 @@ def test_a_model_from_python_keeps_its_settings(train, load):
 
 
 def test_offline_only_then_online(train, load):
-    first = train("-n 0 -params demonstrations:demos offline_steps:6 n_timesteps:15 learning_starts:10")
+    first = train(
+        "-n 0 -params demonstrations:demos offline_steps:6 n_timesteps:15 learning_starts:10 gradient_steps:1"
+    )
     with pytest.raises(ValueError, match="no offline updates left"):
         train(f"-n 0 -i {first}/ZooLine-v0.zip")
     model = load(train(f"-i {first}/ZooLine-v0.zip"))

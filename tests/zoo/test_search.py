@@ -52,7 +52,7 @@ def test_every_choice_and_both_ends_of_every_range_are_accepted(case):
 @pytest.mark.parametrize("budget", [0, 10])
 def test_search_with_demonstrations(budget, train, record):
     record("demos")
-    fixed = "offline_steps:5 gamma:0.9 'policy_kwargs:dict(net_arch=[8])'"
+    fixed = "offline_steps:5 learning_starts:100 gamma:0.9 'policy_kwargs:dict(net_arch=[8])'"
     train(f"-n {budget} {SEARCH} --optimization-log-path best -params demonstrations:demos {fixed}")
     assert len(trials()) == 2
     for trial in trials():

@@ -65,7 +65,7 @@ def test_a_baseline_trains_resumes_plays_and_records(algo, train, load, enjoy):
 
 def test_nac_on_a_box_trains_with_a_cap_resumes_and_records(train, load, record):
     record("demos")
-    settings = "-params demonstrations:demos offline_steps:4 learning_starts:5 max_deviation:0.1"
+    settings = "-params demonstrations:demos offline_steps:4 learning_starts:5 gradient_steps:1 max_deviation:0.1"
     first = train(f"-n 10 --save-replay-buffer {settings}", "nac")
     model = load(train(f"-n 10 -i {first}/ZooLine-v0.zip", "nac"))
     assert (model._n_updates, model.max_deviation) == (4 + 5 + 5, 0.1)
@@ -92,7 +92,7 @@ def test_the_same_seed_gives_the_same_model(train, load):
 def test_demonstrations_on_the_command_line(written, length, train, load, record):
     record("runs/old")
     record("2024", 3)
-    model = load(train(f"-n 5 --save-replay-buffer -params offline_steps:4 {written} gamma:1/2"))
+    model = load(train(f"-n 5 --save-replay-buffer -params offline_steps:4 learning_starts:100 {written} gamma:1/2"))
     assert (len(model.demonstrations), model._n_updates, model.num_timesteps, model.gamma) == (length, 4, 5, 0.5)
 
 
@@ -116,7 +116,7 @@ def test_demonstrations_in_yaml_then_enjoy_without_them(train, load, record, enj
     record("demos")
     Path("mine.yml").write_text(
         "ZooLine-v0: {n_timesteps: 20, demonstrations: demos, offline_steps: 4, frame_stack: 2,\n"
-        "  n_envs: 2, noise_type: normal, noise_std: 0.1}"
+        "  learning_starts: 100, n_envs: 2, noise_type: normal, noise_std: 0.1}"
     )
     model = load(train("-c mine.yml --save-replay-buffer"))
     assert model.demonstrations.observations.shape == (20, 2)
@@ -176,7 +176,7 @@ def test_runs_that_start_together_get_a_folder_each():
 
 def test_a_failing_environment_leaves_a_saved_model(train, load):
     with pytest.raises(ValueError, match="NaN"):
-        train("-n 50 --save-replay-buffer --env-kwargs nan_at:25")
+        train("-n 50 --save-replay-buffer --env-kwargs nan_from:25 -params gradient_steps:0")
     assert load(Path("logs/naf/ZooLine-v0_1")).replay_buffer.size() == 24
 
 
