@@ -21,7 +21,7 @@ from sb3_naf.naf.objectives import NAFObjective
 from sb3_naf.naf.settings import NAFSettings
 from sb3_naf.replay.sampler import Replay
 from sb3_naf.settings import Job
-from tests.toys import NAC_CASE, NAF_CASE, VECTOR, Case, Each, Noise, greedy, weights
+from tests.toys import NAC_CASE, NAF_CASE, VECTOR, Case, Each, Noise, greedy, observations, weights
 
 
 def test_the_parts_learn_without_an_environment():
@@ -167,3 +167,18 @@ def test_action_noise_follows_the_number_of_environments(before, after, tmp_path
     NAF_CASE.model(make_vec_env(NAF_CASE.env, before), action_noise=noise).learn(12).save(tmp_path / "model")
     model = NAF.load(tmp_path / "model", make_vec_env(NAF_CASE.env, after))
     assert model.learn(12 * after, reset_num_timesteps=False).replay_buffer.size() == 12
+
+
+@pytest.mark.parametrize("n_silent", [8, 64])
+def test_a_value_whose_units_have_all_fallen_silent_learns_again(n_silent):
+    model = NAF_CASE.model(policy_kwargs={"net_arch": [64, 64]}, gradient_steps=1).learn(20)
+    trunk, obs = model.q_net.value_net, th.tensor(observations(VECTOR, 100))
+    with th.no_grad():
+        trunk.biases[1][:n_silent] = -50
+    before = model.q_net.value(obs)
+    model.learner.planner.revive(obs)
+    th.testing.assert_close(model.q_net.value(obs), before)
+    assert (trunk.biases[1][:n_silent] > -40).tolist() == [n_silent == 64] * n_silent
+    with th.no_grad():
+        trunk.biases[1][:] = -50
+    assert model.policy.value(obs.numpy()).std() < 1e-6 < model.learn(70).policy.value(obs.numpy()).std()

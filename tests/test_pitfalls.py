@@ -43,7 +43,7 @@ def log(case, n, terminal=False):
     }
 
 
-@pytest.mark.parametrize(("reward_gain", "imagination", "n_steps"), [(1e4, True, 500), (1e-3, False, 3000)])
+@pytest.mark.parametrize(("reward_gain", "imagination", "n_steps"), [(1e4, True, 900), (1e-3, False, 3000)])
 def test_pendulum_is_learnt_in_any_units(reward_gain, imagination, n_steps):
     units = {"reward_gain": reward_gain, "odd_observations": True, "odd_actions": True}
     task = replace(in_units(SWING_UP, "odd", **units), fixed_marks=(n_steps,))

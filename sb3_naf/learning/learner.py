@@ -181,6 +181,8 @@ class Learner:
         sample = self.replay.sample(self.settings.calibration_size, share, n_steps=1)
         self.centring.calibrate(sample.rewards)
         objective.calibrate(self.centring(sample), self.policy)
+        if self.planner:
+            self.planner.revive(sample.observations)
         self.policy.configure(self.settings)  # a temperature follows the rewards' scale
 
     def _next_batch(self, objective: Objective, size: int, share: float, n_wanted: int) -> Batch:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_naf.dynamics.changes import has_changed
 from sb3_naf.dynamics.machine import Machine
@@ -199,6 +200,13 @@ class Planner:
         span = plan.averaged_share * (self.knowledge.n_logged + self.knowledge.n_live)
         value, advantage = (1 / min(max(span, least), most) for least, most in (plan.value_span, plan.advantage_span))
         return boost * learning_rate, value, advantage
+
+    @th.no_grad()
+    def revive(self, observations: PyTorchObs) -> None:
+        """V's fall from an early model's wild returns can silence all its units, and leave it a constant for good."""
+        for network in (self.units.policy.q_net, self.units.policy.q_net_target):
+            if network.value_net is not None:
+                network.value_net.revive(network.features(observations), self.settings.planning.least_alive)
 
     def imagine(self, size: int) -> Batch:
         """The batch of one rehearsal."""

@@ -73,6 +73,8 @@ class Planning:
     #: V's loss is linear beyond this error. An early model's wild returns would else swell Adam's averages, and so
     #: freeze V for a thousand updates.
     huber: float = 1.0
+    #: V's silent units are revived once fewer than this share of its last layer fire.
+    least_alive: float = 0.1
     #: The weights decay at the learning rate times this, over the rows seen, so that early lessons are forgotten.
     prior_transitions: float = 10.0
     #: The weight of P's loss. P shares its trunk with mu, which matters more.

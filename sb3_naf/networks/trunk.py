@@ -1,6 +1,6 @@
 """The hidden layers that every network here is made of."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import torch as th
 from torch import nn
@@ -26,14 +26,31 @@ class Trunk(nn.Module):
         self.layer_norm = layer_norm
         self.norm_floor = NETWORKS.norm_floor
 
-    def forward(self, x: th.Tensor) -> th.Tensor:
+    def forward(self, x: th.Tensor, depth: int | None = None) -> th.Tensor:
+        """The output, or with ``depth`` the next layer's input sums after that many hidden layers."""
         weights, biases, activations = layers_of(self)
         layers = zip(weights, biases, strict=True)
         normalise = self.layer_norm
-        for activation, (weight, bias) in zip(activations, layers, strict=False):
+        for activation, (weight, bias) in zip(islice(activations, depth), layers, strict=False):
             x = th.addmm(bias, x, weight)
             if normalise:
                 x, normalise = th.layer_norm(x, bias.shape, eps=self.norm_floor), False
             x = x.relu_() if type(activation) is nn.ReLU else activation(x)
         weight, bias = next(layers)
         return th.addmm(bias, x, weight)
+
+    @th.no_grad()
+    def revive(self, x: th.Tensor, least_alive: float) -> None:
+        """
+        If less than that share of the last ReLUs fire on any of ``x``, make the others fire on half of it. They get no
+        weight in the output, which so stays as it is, and has a gradient again.
+        """
+        depth = len(self.activations) - 1
+        is_trained = all(parameter.requires_grad for parameter in self.parameters())
+        if depth < self.layer_norm or type(self.activations[-1]) is not nn.ReLU or not is_trained:
+            return
+        sums = self.forward(x, depth)
+        silent = (sums <= 0).all(0)
+        if 1 - silent.float().mean() < least_alive:
+            self.biases[depth].sub_(silent * sums.median(0).values)
+            self.weights[-1][silent] = 0
