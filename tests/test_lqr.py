@@ -39,7 +39,12 @@ def test_naf_recovers_the_riccati_gain_value_and_curvature(steps, largest_shift,
         cost = np.eye(2) + GAMMA * A.T @ cost @ (A - B @ gain)
 
     # One-step returns: longer ones would charge the exploration noise to the value.
-    settings = {"n_steps": 1, "learning_rate": lambda p: 2e-3 * p, "imagination": steps != "real"}
+    settings = {
+        "n_steps": 1,
+        "learning_starts": 100,
+        "learning_rate": lambda p: 2e-3 * p,
+        "imagination": steps != "real",
+    }
     settings, n_steps = ({}, 120) if steps == "imagined" else (settings, 6000)
     model = NAF("MlpPolicy", TimeLimit(Linear(), 4), gamma=GAMMA, seed=0, **settings).learn(n_steps)
 

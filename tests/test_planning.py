@@ -185,6 +185,12 @@ def test_replayed_steps_take_over_from_a_model_that_does_not_predict():
     assert metrics["train/model_trust"] == 0 and "train/model_loss" in metrics and model.knowledge.n_rehearsals == 0
 
 
+def test_a_good_model_is_trusted_however_long_the_log():
+    model = deepcopy(pretrained(3.0))
+    model.knowledge.n_logged = 10**6
+    assert model.learner.planner.trust == 1
+
+
 def test_a_model_loaded_without_its_data_is_not_refitted_on_a_few_steps(tmp_path):
     NAF("MlpPolicy", orbit(), gradient_steps=1, learning_starts=39).learn(40).save(tmp_path / "model")
     model = NAF.load(tmp_path / "model", orbit(), gradient_steps=None, learning_starts=None)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch as th
 
 from sb3_naf.dynamics.machine import Machine
-from sb3_naf.dynamics.starts import Support
 from sb3_naf.dynamics.transitions import Transitions, spaced
 
 
@@ -34,7 +33,7 @@ def has_changed(
     machine: Machine, error: float, newest: Transitions, recorded: Callable[[], Transitions], tuning: Changes
 ) -> bool:
     """
-    Whether the newest steps contradict a model that fits the others, in states where it should have known.
+    Whether the newest steps contradict a nearly linear model that fits the others.
 
     :param error: The model's, before it was fitted to any of those steps
     :param recorded: Gives all the steps, the newest last
@@ -44,18 +43,12 @@ def has_changed(
         mean, deviation = machine.forecast(steps.states, steps.actions)
         return (((steps.next_states - mean).abs() > tuning.deviations * deviation) & ~machine.is_set).any(1)
 
-    if error > tuning.most_error:
+    # A curved law may just have been met somewhere new, as a pendulum's is at its greatest speed.
+    if error > tuning.most_error or machine.changes.curvature() >= machine.settings.most_curvature:
         return False
     is_surprise = surprised(newest)
     if is_surprise.float().mean() < tuning.surprising:
         return False
     settings, steps = machine.settings, recorded()
     earlier = steps.take(th.arange(len(steps.states) - len(is_surprise)))
-    if surprised(earlier.take(spaced(len(earlier.states), settings.test_rows))).float().mean() > tuning.usual:
-        return False
-    if machine.changes.curvature() < settings.most_curvature:
-        return True
-    # A curved law may just have been met somewhere new.
-    support = Support(machine.standardised(earlier), settings.n_folds, settings.novelty)
-    is_known = ~support.is_new(machine.state.forward(newest.states).float())
-    return bool((is_surprise & is_known).float().mean() >= tuning.surprising)
+    return bool(surprised(earlier.take(spaced(len(earlier.states), settings.test_rows))).float().mean() <= tuning.usual)

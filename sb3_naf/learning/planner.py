@@ -95,7 +95,7 @@ class Planner:
         if self.machine is None:
             return 1.0
         plan, known = self.settings.planning, self.knowledge
-        doubt = float(self.machine.error) * (known.n_logged + known.n_live)
+        doubt = float(self.machine.error) * (min(known.n_logged, plan.most_logged) + known.n_live)
         return float(np.clip((plan.no_trust - doubt) / (plan.no_trust - plan.full_trust), 0, 1))
 
     @property

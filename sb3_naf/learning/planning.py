@@ -41,6 +41,8 @@ class Planning:
     #: falls from 1 to 0 while the product of the two passes between these.
     full_trust: float = 750.0
     no_trust: float = 1100.0
+    #: No more of a log's rows count. Without the model, a longer log gives only a better clone.
+    most_logged: int = 10_000
 
     #: By default, step n is followed by ``effort / n`` rehearsals: the first thousand steps then cost about twice what
     #: SAC's do. A small problem gets no more than so many for each input. The least costs what a replayed update does.
