@@ -130,7 +130,7 @@ def test_demonstrated_actions_are_scaled_as_the_buffer_expects():
 )
 def test_the_first_steps_after_pretraining_do_not_collapse(algorithm, env_id, controller, floor):
     demos = record_demonstrations(controller, env_id, 20, random_fraction=0.3, seed=0)
-    model = algorithm("MlpPolicy", gym.make(env_id), demonstrations=demos, offline_steps=2500, gradient_steps=1, seed=0)
+    model = algorithm("MlpPolicy", gym.make(env_id), demonstrations=demos, gradient_steps=1, seed=0)
     for steps in (0, 150, 150):
         assert evaluate(model.learn(steps, reset_num_timesteps=False), lambda: gym.make(env_id), 10) > floor
 
