@@ -181,4 +181,4 @@ def test_a_value_whose_units_have_all_fallen_silent_learns_again(n_silent):
     assert (trunk.biases[1][:n_silent] > -40).tolist() == [n_silent == 64] * n_silent
     with th.no_grad():
         trunk.biases[1][:] = -50
-    assert model.policy.value(obs.numpy()).std() < 1e-6 < model.learn(70).policy.value(obs.numpy()).std()
+    assert model.q_net.value(obs).std() < 1e-6 < model.learn(70).q_net.value(obs).std()

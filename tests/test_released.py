@@ -1,16 +1,18 @@
 """Files that a release wrote must open in every later one. Add a folder for each new format; never rewrite one."""
 
+import shutil
+
 import numpy as np
 import pytest
 from stable_baselines3 import SAC
 
-from sb3_naf import NAC, NAF
+from sb3_naf import NAC, NAF, Controller, load_demonstrations
 from sb3_naf.storage.migrations import MODEL_FORMAT
 from tests.toys import NAC_CASE, NAF_CASE, greedy
-from tests.write_released import RELEASED, STORED
+from tests.write_released import RELEASED, STORED, episode, on_a_machine
 
 FIRST = RELEASED / "format_1"
-FILES = [(1, NAF_CASE), (1, NAC_CASE), *((n, case) for n in range(2, 5) for case in STORED)]
+FILES = [(1, NAF_CASE), (1, NAC_CASE), *((n, case) for n in range(2, MODEL_FORMAT + 1) for case in STORED)]
 
 
 def assert_acts_as(expected, policy):
@@ -70,6 +72,19 @@ def test_a_naf_that_was_imagining_goes_on_imagining():
     model.load_replay_buffer(f"{stem}_buffer.pkl")
     assert "train/return_loss" in model.learn(5, reset_num_timesteps=False).logger.name_to_value
     assert (model._n_updates, model.progress.n_steps) == (expected["n_updates"] + 5, 30)
+
+
+@pytest.mark.parametrize("number", range(5, MODEL_FORMAT + 1))
+def test_a_released_journal_and_its_model_keep_their_steps_limits_and_knowledge(number, tmp_path):
+    folder = shutil.copytree(RELEASED / f"format_{number}", tmp_path / "copy")
+    expected = np.load(folder / "NAF_on_a_machine_expected.npz")
+    log = load_demonstrations(folder / "journal", NAF_CASE.env())
+    np.testing.assert_allclose(log.rewards, expected["rewards"], rtol=1e-6)
+    with Controller(resumed := on_a_machine(), journal=folder / "journal"):
+        assert resumed.num_timesteps == 40
+    for model in (resumed, NAF.load(folder / "NAF_on_a_machine.zip")):
+        np.testing.assert_allclose(episode(model), expected["actions"], atol=1e-3)
+        assert model.learner.planner.machine.error == pytest.approx(expected["model_error"])
 
 
 def test_a_released_sac_with_our_buffer_trains_on():
