@@ -8,6 +8,7 @@ from benchmarks import plan
 from benchmarks.methods import METHODS
 from benchmarks.report.cells import best, origin, worst_dip
 from benchmarks.report.markdown import number, paragraphs, spread, table
+from benchmarks.store import stamp
 from benchmarks.tasks import load_tasks
 
 TASKS = load_tasks()
@@ -116,7 +117,8 @@ def headline(cells):
         name = best(group)
         cell, steps = group[name], np.median(group[name].held())
         text = f"{number(steps)} ({len(cell)})" if np.isfinite(steps) else f"over {cell.budget:,} ({len(cell)})"
-        return f"{name}: " * named + text
+        is_old = {run["versions"]["sb3-naf"] for run in cell.runs} != {stamp()["versions"]["sb3-naf"]}
+        return f"{name}: {text}" if named else text + " †" * is_old
 
     rows = []
     for task in plan.of_kind(TASKS, "accelerators", "plants", "classic"):
