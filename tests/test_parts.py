@@ -4,6 +4,7 @@ import json
 import zipfile
 from dataclasses import FrozenInstanceError
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -144,7 +145,8 @@ def test_an_environment_that_reuses_one_array_has_its_real_last_observation_stor
 
 
 def test_in_another_process_such_an_environments_last_step_is_left_out():
-    env = make_vec_env(lambda: TimeLimit(OneArray(False), 3), vec_env_cls=SubprocVecEnv)
+    # Looked up there: once rl-zoo has replaced the class, the one imported here cannot be pickled.
+    env = make_vec_env(lambda: gym.wrappers.TimeLimit(OneArray(False), 3), vec_env_cls=SubprocVecEnv)
     stored = NAC_CASE.model(env).learn(6).replay_buffer
     env.close()
     assert stored.next_observations[: stored.size()].ravel().tolist() == [1, 2] * 2

@@ -63,7 +63,8 @@ def describe(env: str | gym.Env | VecEnv | tuple[spaces.Space, spaces.Space]) ->
 def _skipping_wrapper(env: gym.Env | VecEnv) -> str | None:
     # Only the wrappers' names can be had from an environment in another process
     text = str(env) if isinstance(env, gym.Env) else env.env_method("__str__", indices=0)[0]
-    for name in re.findall(r"<(\w+)", text.partition("<TimeLimit<")[0]):
+    # rl-zoo puts a PatchedTimeLimit in the place of Gymnasium's.
+    for name in re.findall(r"<(\w+)", re.split(r"<\w*TimeLimit<", text)[0]):
         if name not in ONE_STEP_WRAPPERS:
             return name
     return None

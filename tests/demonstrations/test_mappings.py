@@ -3,6 +3,7 @@
 import io
 import zipfile
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -192,3 +193,11 @@ def test_flags_under_a_logs_names_are_not_ignored(key):
     source = {"observations": np.zeros((30, 4)), "actions": np.zeros(30, int), "rewards": np.ones(30)}
     demos = load_demonstrations(source | {key: np.isin(np.arange(30), [9, 21, 29])}, "CartPole-v1")
     assert (demos.episode_lengths.tolist(), demos.terminated.sum()) == ([10, 12, 8], 3)
+
+
+def test_the_zoos_time_limit_is_not_taken_for_a_wrapper_that_skips_steps():
+    patched = pytest.importorskip("rl_zoo3.gym_patches").PatchedTimeLimit
+    source = {"observations": np.zeros((30, 4)), "actions": np.zeros(30, int), "rewards": np.ones(30)}
+    source |= {"next_observations": source["observations"], "dones": np.isin(np.arange(30), [9, 21, 29])}
+    demos = load_demonstrations(source, patched(gym.make("CartPole-v1").unwrapped, 500))
+    assert np.flatnonzero(demos.terminated).tolist() == [9, 21, 29]
