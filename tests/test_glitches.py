@@ -137,3 +137,11 @@ def test_a_large_reading_does_not_hide_a_small_ones_glitch_nor_a_spike_in_the_lo
         controller.ask(states[0])
         controller.tell(states[7], 1.0)
     assert (model.n_glitches, model.replay_buffer.size()) == (1, 0)
+
+
+@pytest.mark.parametrize("in_a_dict", [False, True])
+def test_raw_pixels_under_vec_normalize_are_no_glitches(in_a_dict):
+    image = spaces.Box(0, 255, (1, 4, 4), np.uint8)
+    env = VecNormalize(DummyVecEnv([lambda: NAF_CASE.env(spaces.Dict(camera=image) if in_a_dict else image)]))
+    model = NAF_CASE.model(env, "MultiInputPolicy" if in_a_dict else "MlpPolicy").learn(15)
+    assert (model.n_glitches, model.replay_buffer.size()) == (0, 15)

@@ -62,6 +62,9 @@ class Screen:
         )
         # Bounds such as float32's largest number stand for none.
         size = np.maximum(-low, high)[0]
+        # VecNormalize gives an image the bounds of its clipping, but its raw pixels are what is judged.
+        pixels = {key: np.full(box.shape, 255 * (len(box.shape or ()) == 3)) for key, box in self._boxes.items()}
+        size = np.maximum(size, self._flat(pixels, 1)[0])
         self._declared = np.where(size < HUGE, size, 0)
         self.refresh()
         length = max(1, min(tuning.memory, tuning.most_numbers // max(len(size), 1)))
