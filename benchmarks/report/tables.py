@@ -110,6 +110,7 @@ def units(cells):
 
 def headline(cells):
     """The median steps until the threshold is held, and in brackets the number of seeds."""
+    current = stamp()["versions"]["sb3-naf"]
 
     def soonest(group, named=True):
         if not group:
@@ -117,7 +118,7 @@ def headline(cells):
         name = best(group)
         cell, steps = group[name], np.median(group[name].held())
         text = f"{number(steps)} ({len(cell)})" if np.isfinite(steps) else f"over {cell.budget:,} ({len(cell)})"
-        is_old = {run["versions"]["sb3-naf"] for run in cell.runs} != {stamp()["versions"]["sb3-naf"]}
+        is_old = {run["versions"]["sb3-naf"] for run in cell.runs} != {current}
         return f"{name}: {text}" if named else text + " †" * is_old
 
     rows = []
