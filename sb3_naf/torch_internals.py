@@ -3,9 +3,10 @@ All that leans on torch's private parts, for speed alone. Each piece stands behi
 torch drops it; ``tests/test_torch_internals.py`` then fails and says which.
 """
 
+import warnings
 from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch as th
 from torch import nn
@@ -40,7 +41,9 @@ def _layers_of(trunk: Any) -> tuple[Iterable[Any], ...]:
     return weights._parameters.values(), biases._parameters.values(), activations._modules.values()
 
 
-layers_of = _layers_of if {"_modules", "_parameters"} <= vars(nn.ParameterList()).keys() else plain_layers_of
+_has_tables = {"_modules", "_parameters", "_buffers"} <= vars(nn.ParameterList()).keys()
+layers_of = _layers_of if _has_tables else plain_layers_of
+children_of: Callable[[Any], Iterable[Any]] = (lambda module: module._modules.values()) if _has_tables else iter
 
 
 class _Member:
@@ -127,11 +130,59 @@ def require_compiler() -> None:
         raise ValueError("compile=True needs a C++ compiler. Install one, or pass compile=False.") from error
 
 
-def trace(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
+def trace(function: Callable[..., Any], *example: Any) -> Any:
     """``torch.compile`` cannot see through ``autograd.grad``, so this records a function's operations first."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
     return make_fx(function)(*example)
+
+
+def tables_of(module: nn.Module) -> list[dict[str, Any]]:
+    return [vars(module)[name] for name in ("_modules", "_parameters", "_buffers")]
+
+
+def has_hooks(module: nn.Module) -> bool:
+    own = [table for name, table in vars(module).items() if name.endswith("hooks") and "state_dict" not in name]
+    return any(own) or any(weights._backward_hooks for weights in module.parameters(recurse=False))
+
+
+class Recording(NamedTuple):
+    """``play`` does what a function did, without gradients. It reads ``tensors`` as they then are."""
+
+    play: Callable[..., Any]
+    tensors: list[th.Tensor]
+
+
+def record(function: Callable[..., list[th.Tensor]], *inputs: th.Tensor) -> Recording | None:
+    """Call a function once, and give its recording if TorchScript's interpreter can play that."""
+    traced = trace(function, *inputs)
+    for node in traced.graph.nodes:
+        if node.target is th.ops.aten.detach.default:
+            node.replace_all_uses_with(node.args[0])
+    traced.graph.eliminate_dead_code()
+    tensors = [getattr(traced, node.target) for node in traced.graph.nodes if node.op == "get_attr"]
+    for node in traced.graph.nodes:
+        node.target = getattr(node.target, "overloadpacket", node.target)
+        node.kwargs = {name: value for name, value in node.kwargs.items() if name not in ("device", "pin_memory")}
+    traced.recompile()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            forward = th.jit.script(traced).forward
+        optimise, inference = th._C._set_graph_executor_optimize, th._C._InferenceMode
+    except (AttributeError, RuntimeError):
+        return None
+
+    def play(*given: th.Tensor) -> list[th.Tensor]:
+        # The optimiser would fuse operations, which rounds differently and takes seconds.
+        before = th._C._get_graph_executor_optimize(False)
+        try:
+            with inference(True):
+                return forward(*given)
+        finally:
+            optimise(before)
+
+    return Recording(play, tensors)
 
 
 def compile_update(update: Any, device: th.device, resident: Iterable[th.Tensor]) -> Callable[..., Any]:

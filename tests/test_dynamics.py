@@ -194,7 +194,9 @@ def test_a_goal_that_was_reached_once_is_no_outlier():
     steps = record(reward=lambda states, actions, *_: -0.1 * actions[:, 0].square(), n_episodes=50)
     steps.terminated[99], steps.rewards[99] = 1, 100
     machine = fitted(steps, None)
-    assert machine.fitted_reward.peak.bonus * float(machine.reward.unit) == pytest.approx(100, abs=1)
+    assert machine.fitted_reward.peak.bonus(machine.fitted_reward.peak.mean) * float(
+        machine.reward.unit
+    ) == pytest.approx(100, abs=1)
 
 
 def test_the_curvature_is_what_a_plane_misses():

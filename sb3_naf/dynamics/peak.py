@@ -33,10 +33,9 @@ class Peak(nn.Module):
         self.register_buffer("mean", th.zeros(len(groups), dtype=th.float64))
         self.register_buffer("root", th.zeros(len(groups), len(groups)))
 
-    @property
-    def bonus(self) -> float:
+    def bonus(self, parameters: th.Tensor) -> th.Tensor:
         """What the end of an episode adds."""
-        return float(self.mean.split(self.sizes)[4][1])
+        return parameters.split(self.sizes)[4][1]
 
     def forward(
         self, parameters: th.Tensor, actions: th.Tensor, next_states: th.Tensor, ended: th.Tensor

@@ -32,20 +32,21 @@ class FittedReward(nn.Module):
         inputs = steps.actions, steps.next_states, steps.terminated[:, None]
         errors = self.peak.fit(inputs, steps.rewards[:, None], follows)
         fitted = self.rest.fit(th.cat((steps.states, steps.actions, steps.next_states), 1), errors, folds, follows)
-        return FittedDraws(self.peak, fitted.held_out, None)
+        return FittedDraws(self.peak, self.peak.mean.float(), fitted.held_out, None)
 
     def best(self, n_copies: int) -> "FittedDraws":
-        return FittedDraws(self.peak, self.rest.best(n_copies), None)
+        return FittedDraws(self.peak, self.peak.mean.float(), self.rest.best(n_copies), None)
 
     def draw(self, n_draws: int, generator: th.Generator | None) -> "FittedDraws":
         shifts = evidence.deviations(self.peak.root, n_draws, generator).T.unsqueeze(2)
-        return FittedDraws(self.peak, self.rest.draw(n_draws, generator), shifts)
+        return FittedDraws(self.peak, self.peak.mean.float(), self.rest.draw(n_draws, generator), shifts)
 
 
 class FittedDraws(NamedTuple):
-    """Several rewards that fit the data. ``shifts`` move the peak's parameters, to first order."""
+    """Several rewards that fit the data. ``shifts`` move the peak's ``parameters``, to first order."""
 
     peak: Peak
+    parameters: th.Tensor
     rest: Functions
     shifts: th.Tensor | None
 
@@ -54,9 +55,10 @@ class FittedDraws(NamedTuple):
     ) -> tuple[th.Tensor, th.Tensor | float]:
         """The reward if the episode goes on, and what its end would add."""
         states, next_states = states[..., : self.peak.n_states], next_states[..., : self.peak.n_states]
-        rewards, slopes = self.peak.forward(self.peak.mean.float(), actions, next_states, 0 * actions[..., :1].detach())
+        rewards, slopes = self.peak.forward(self.parameters, actions, next_states, 0 * actions[..., :1].detach())
         rewards = rewards + self.rest(th.cat((states, actions, next_states), -1))
-        return rewards if self.shifts is None else rewards.baddbmm(slopes, self.shifts), self.peak.bonus
+        rewards = rewards if self.shifts is None else rewards.baddbmm(slopes, self.shifts)
+        return rewards, self.peak.bonus(self.parameters)
 
 
 class KnownReward:

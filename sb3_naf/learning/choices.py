@@ -1,16 +1,15 @@
 """Rehearsals for discrete actions, where every choice can be tried from each start."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch as th
 from torch.nn import functional as F
 
-from sb3_naf.dynamics.machine import Machine, Worlds
+from sb3_naf.dynamics.machine import Machine
 from sb3_naf.dynamics.starts import Starts
 from sb3_naf.learning import losses
 from sb3_naf.learning.objective import LossTerms
-from sb3_naf.learning.rehearsal import Rehearsal
+from sb3_naf.learning.rehearsal import Rehearsal, Stage
 from sb3_naf.learning.units import Units
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.batch import Batch
@@ -23,21 +22,21 @@ class ChoiceRehearsal(Rehearsal):
     def imagine(self, machine: Machine, starts: Starts, units: Units, size: int, hold: float) -> Batch:
         """The starts' features and their choices' gains, with the steps on the way in ``extras``."""
         plan, gamma, network = self.settings.choosing, self.settings.gamma, units.policy.q_net
-        n_choices, to_features = sum(units.sizes), units.to_features(machine)
+        n_choices = sum(units.sizes)
         first = starts.states[starts.choose(max(int(size * min(plan.starts, plan.paths / n_choices)), 1), hold)]
-        head: Any = network.head_of(to_features(first))
+        stage = self.stage(machine, machine.draw(plan.n_worlds), units)
+        head: Any = network.head_of(stage.to_features(first))
         greedy = head.best_action().cpu()
         is_greedy = units.marks(greedy) > 0
-        worlds = machine.draw(plan.n_worlds)
-        states, actions = self._paths(machine, worlds, units, to_features, first, greedy)
-        features, rewards, ended, values = self.outcomes(machine, worlds, units, states, actions, to_features)
+        states, actions = self._paths(machine, units, stage, first, greedy)
+        features, rewards, ended, values = self.outcomes(units.policy, stage, states, actions)
 
         # A log cannot say what lies beyond its states, such as the end of a cart's track. Going there ends an episode
         # with no more than the log's usual return, and no less than its usual cost for ever.
         astray = starts.support.is_outside(states[:, 1:])
         if hold:
             astray |= starts.support.is_new(states[0, 1:].flatten(0, 1)).view(astray.shape[1:])
-        astray, reward = hold * astray.unsqueeze(3), units.to_values(machine, gamma)[0]
+        astray, reward = hold * astray.unsqueeze(3), float(stage.to_values.offset)
         usual = reward / max(1 - gamma * (1 - float(machine.end_rate)), plan.least_rate)
         least = min(reward, 0) / max(1 - gamma, plan.least_rate)
         rewards = rewards + gamma * (1 - ended) * astray * values.clamp(least, min(usual, 0))
@@ -62,17 +61,11 @@ class ChoiceRehearsal(Rehearsal):
         return Batch(seen, sure_gains, zeros, seen, zeros, zeros, extras=extras)
 
     def _paths(
-        self,
-        machine: Machine,
-        worlds: Worlds,
-        units: Units,
-        to_features: Callable[[th.Tensor], th.Tensor],
-        first: th.Tensor,
-        greedy: th.Tensor,
+        self, machine: Machine, units: Units, stage: Stage, first: th.Tensor, greedy: th.Tensor
     ) -> tuple[th.Tensor, th.Tensor]:
         """States and actions as (worlds, time, starts x choices, ...). A start's paths share their disturbances."""
-        plan, sizes = self.settings.choosing, th.tensor(units.sizes)
-        factors = th.repeat_interleave(sizes)
+        plan, (worlds, to_features, _) = self.settings.choosing, stage
+        factors = th.tensor([factor for factor, size in enumerate(units.sizes) for _ in range(size)])
         choices = greedy.unsqueeze(1).repeat(plan.n_worlds, len(factors), 1)
         choices[:, th.arange(len(factors)), factors] = th.cat([th.arange(size) for size in units.sizes])
         states, actions = [first.repeat_interleave(len(factors), 0).expand(plan.n_worlds, -1, -1)], list[th.Tensor]()

@@ -1,7 +1,8 @@
 """Learning from episodes that are imagined in the model of the machine."""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch as th
 from torch.nn import functional as F
@@ -12,13 +13,23 @@ from sb3_naf.learning import losses
 from sb3_naf.learning.objective import LossTerms, Objective, shrink
 from sb3_naf.learning.planning import PlanningSettings
 from sb3_naf.learning.progress import Progress
-from sb3_naf.learning.units import Units
+from sb3_naf.learning.units import Affine, Units
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.batch import Batch
+from sb3_naf.tapes import Tapes
 
 _TINY = 1e-12
 
 
+class Stage(NamedTuple):
+    """The machines that one rehearsal runs in, and the maps from their states and rewards to the networks' units."""
+
+    worlds: Worlds
+    to_features: Affine
+    to_values: Affine
+
+
+@dataclass(eq=False)
 class Rehearsal(Objective):
     """
     Fits the head to the return of imagined episodes and to its slope in each action, since
@@ -29,6 +40,7 @@ class Rehearsal(Objective):
     """
 
     settings: PlanningSettings
+    tapes: Tapes = field(default_factory=Tapes)
 
     def imagine(self, machine: Machine, starts: Starts, units: Units, size: int, hold: float) -> Batch:
         """
@@ -51,9 +63,11 @@ class Rehearsal(Objective):
         probes = shared(plan.probe_std * th.randn(*shape, start.anchors.shape[2]) * (th.rand(*shape, 1) < 0.5))
         disturbances = shared(th.randn(shape[0], horizon, *start.states.shape[1:])) * machine.noise
         worlds = machine.best(plan.n_worlds) if only_copies else machine.draw(plan.n_worlds)
-        features, best, actions, returns, slopes, last, alive = self._run(
-            machine, worlds, units, start.states, probes, disturbances
-        )
+        run = partial(self._run, machine, units)
+        if units.reward_fn is None and not policy.limits:  # both read values in Python
+            run = partial(self.tapes, policy, run)
+        stage = self.stage(machine, worlds, units)
+        features, best, actions, returns, slopes, last, alive = run(stage, start.states, probes, disturbances)
         goes_on = (th.rand_like(last[..., 0]) < alive[:, -1, :, 0]) & start.is_sure
         starts.go_on_from(last[: shape[0]][goes_on[: shape[0]]])
         alive = alive[:, :-1]
@@ -86,11 +100,14 @@ class Rehearsal(Objective):
         extras = dict(zip(("sure", "offsets", "slopes", "copied", "anchors"), others, strict=True))
         return Batch(features, best, returns, features, alive, th.zeros_like(alive), extras=extras)
 
+    def stage(self, machine: Machine, worlds: Worlds, units: Units) -> Stage:
+        return Stage(worlds, units.to_features(machine), units.to_values(machine, self.settings.gamma))
+
     def _run(
         self,
         machine: Machine,
-        worlds: Worlds,
         units: Units,
+        stage: Stage,
         states: th.Tensor,
         probes: th.Tensor,
         disturbances: th.Tensor,
@@ -103,22 +120,21 @@ class Rehearsal(Objective):
         """
         plan, gamma, policy = self.settings.planning, self.settings.gamma, units.policy
         network: Any = policy.q_net
-        to_features = units.to_features(machine)
         # Zeros, whose gradients are the slopes.
         nudges = [th.zeros_like(probes, requires_grad=True) for _ in range(plan.horizon)]
         path: list[tuple[th.Tensor, ...]] = []
         first = states
         with th.enable_grad():
             for nudge, disturbance in zip(nudges, disturbances.unbind(1), strict=True):
-                features = to_features(states.flatten(0, 1))
+                features = stage.to_features(states.flatten(0, 1))
                 best = units.limited(network.best_action_of(features).cpu().view(probes.shape), machine, states)
                 # The one place where imagined actions are made.
                 actions = (best if path else (best + probes).clamp(-1, 1)) + nudge
-                states = worlds.step(states, actions, disturbance)
+                states = stage.worlds.step(states, actions, disturbance)
                 path.append((best, actions, states))
             best, actions, states = (th.stack(column, 1) for column in zip(*path, strict=True))
             states = th.cat((first.unsqueeze(1), states), 1)
-            features, rewards, ended, values = self.outcomes(machine, worlds, units, states, actions, to_features)
+            features, rewards, ended, values = self.outcomes(policy, stage, states, actions)
             returns = losses.lambda_returns(rewards, gamma * (1 - ended), values, plan.trace)
             slopes = th.stack(th.autograd.grad(returns[:, 0].sum(), nudges), 1)
         alive = F.pad((1 - ended.detach()).cumprod(1), (0, 0, 0, 0, 1, 0), value=1.0)
@@ -133,27 +149,18 @@ class Rehearsal(Objective):
         )
         return *(result.detach() for result in (*results, states[:, -1])), alive
 
-    def outcomes(
-        self,
-        machine: Machine,
-        worlds: Worlds,
-        units: Units,
-        states: th.Tensor,
-        actions: th.Tensor,
-        to_features: Callable[[th.Tensor], th.Tensor],
-    ) -> tuple[th.Tensor, ...]:
+    def outcomes(self, policy: QPolicy, stage: Stage, states: th.Tensor, actions: th.Tensor) -> tuple[th.Tensor, ...]:
         """Along paths shaped (worlds, time, rows, ...): the features, the rewards, the chances of ending, and V'."""
         steps = (part.flatten(1, 2) for part in (states[:, :-1], actions, states[:, 1:]))
-        rewards, ended = (part.view(*actions.shape[:3], 1) for part in worlds.outcome(*steps))
-        features, (offset, gain) = to_features(states), units.to_values(machine, self.settings.gamma)
-        values = units.policy.q_net_target.value_of(features[:, 1:].flatten(0, 2)).cpu().view(rewards.shape)
-        rewards = offset + gain * rewards
+        rewards, ended = (part.view(*actions.shape[:3], 1) for part in stage.worlds.outcome(*steps))
+        features, rewards = stage.to_features(states), stage.to_values(rewards)
+        values = policy.q_net_target.value_of(features[:, 1:].flatten(0, 2)).cpu().view(rewards.shape)
         # Where each step pays about the same until an end, V is flat but for its errors. A policy would climb those
         # that lie above all that can be earned, and drop the pole on the way.
-        if worlds.ending is not None and self.settings.gamma < 1:
-            most = float(rewards.detach().max())
-            if 0 < most < 2 * float(rewards.detach().median()):
-                values = values.clamp(max=most / (1 - self.settings.gamma))
+        if stage.worlds.ending is not None and self.settings.gamma < 1:
+            most, usual = rewards.detach().max(), rewards.detach().median()
+            is_capped = (most > 0) & (most < 2 * usual) & (values > most / (1 - self.settings.gamma))
+            values = values.where(~is_capped, most / (1 - self.settings.gamma))
         return features, rewards, ended, values
 
     def before_update(self, policy: QPolicy, progress: Progress, learning_rate: float) -> None:

@@ -1,13 +1,11 @@
 """Between the model of the machine, which has flat rows, and the spaces that the user and the networks have."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
-from torch.nn import functional as F
 
 from sb3_naf.actions import factor_sizes, first_choices, model_width
 from sb3_naf.demonstrations import arrays
@@ -16,6 +14,16 @@ from sb3_naf.dynamics.transitions import Memory, Transitions
 from sb3_naf.limits import Range, clip
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.batch import Batch
+
+
+class Affine(NamedTuple):
+    """A change of units. Of a state that goes on with a memory, it reads the start."""
+
+    offset: th.Tensor
+    gain: th.Tensor
+
+    def __call__(self, rows: th.Tensor) -> th.Tensor:
+        return th.addcmul(self.offset, rows[..., : len(self.offset)].to(self.offset.device), self.gain)
 
 
 class Units:
@@ -61,7 +69,8 @@ class Units:
 
     def marks(self, choices: th.Tensor) -> th.Tensor:
         """Choices that count from 0, as the model takes them."""
-        return 2.0 * th.cat([F.one_hot(*pair) for pair in zip(choices.unbind(1), self.sizes, strict=True)], 1) - 1
+        pairs = zip(choices.split(1, 1), self.sizes, strict=True)
+        return 2.0 * th.cat([choice == th.arange(size) for choice, size in pairs], 1) - 1
 
     def coded(self, actions: th.Tensor) -> th.Tensor:
         """The same for any actions of the replay buffer."""
@@ -124,20 +133,19 @@ class Units:
         return clip(actions, *(self.policy.scaled(bound).to(actions).view_as(actions) for bound in allowed))
 
     @th.no_grad()
-    def to_features(self, machine: Machine) -> Callable[[th.Tensor], th.Tensor]:
+    def to_features(self, machine: Machine) -> Affine:
         """The map from the machine's standardised states to the networks' features, as they are scaled now."""
         probe = 0.125
         rows = machine.state.undo(th.tensor([[0.0], [probe]], dtype=th.float64))
         offset, moved = self.policy.q_net.features(self.observations(rows))
-        gain = (moved - offset) / probe
-        return lambda states: th.addcmul(offset, states[..., : self.n_seen].to(offset.device), gain)
+        return Affine(offset, (moved - offset) / probe)
 
-    def to_values(self, machine: Machine, gamma: float) -> tuple[float, float]:
-        """The offset and the gain from its standardised rewards to the networks' unit of value."""
+    def to_values(self, machine: Machine, gamma: float) -> Affine:
+        """The map from its standardised rewards to the networks' unit of value."""
         unit = float(self.policy.q_net.reward_scale)
         centre = float(self.policy.q_net.value_offset) * (1 - gamma) / unit
         if self.normalizer is not None:
             # Small, so that it is not clipped.
             probe = 1e-3 * machine.reward.unit.numpy()
             unit *= float((probe / self.normalizer.normalize_reward(probe))[0])
-        return float(machine.reward.mean) / unit - centre, float(machine.reward.unit) / unit
+        return Affine((machine.reward.mean / unit - centre).float(), (machine.reward.unit / unit).float())

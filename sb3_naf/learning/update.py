@@ -1,6 +1,7 @@
-"""One update: the gradient, its clipping, the optimiser's step and the target's. Plain or compiled."""
+"""One update: the gradient, its clipping, the optimiser's step and the target's. Plain, taped or compiled."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch as th
@@ -11,6 +12,7 @@ from sb3_naf.learning.objective import TD_ERRORS, LossTerms, Objective
 from sb3_naf.networks.policies import QPolicy
 from sb3_naf.replay.batch import Batch
 from sb3_naf.settings import Settings
+from sb3_naf.tapes import Tapes, is_stock
 
 _ADAM_KEYS = ("betas", "eps", "weight_decay", "amsgrad", "maximize")
 
@@ -23,6 +25,7 @@ class Updater:
         self.parameters: list[th.Tensor] = []
         self.adam: fast.FusedAdam | None = None
         self.graphs: dict[Any, Callable[..., Any]] = {}
+        self.tapes = Tapes()
         self._online: list[th.Tensor] = list(policy.q_net.parameters())
         self._target: list[th.Tensor] = list(policy.q_net_target.parameters())
         self._in_advantage = [name.startswith("advantage_net.") for name, _ in policy.q_net.named_parameters()]
@@ -45,7 +48,9 @@ class Updater:
             if self.settings.compile:
                 terms = self._compiled_update(objective, batch, tau, advantage_tau)
             else:
-                grads, terms = self._gradients(objective, batch)
+                plain = partial(self._gradients, objective)
+                is_taped = self.policy.is_small and is_stock(objective)
+                grads, terms = self.tapes(self.policy, plain, batch, key=type(objective)) if is_taped else plain(batch)
                 self._step(grads, tau, advantage_tau)
         finally:
             if self._has_modes:
@@ -63,6 +68,7 @@ class Updater:
             return
         self._optimizer_state, self._bound_to = optimizer.state, setup
         self.graphs.clear()
+        self.tapes.clear()
         self.parameters = [p for group in groups for p in group["params"] if p.requires_grad]
         fits = fast.FusedAdam.fits(optimizer, self.parameters)
         self.adam = fast.FusedAdam(optimizer, self.parameters, self.settings.compile) if fits else None
@@ -84,7 +90,7 @@ class Updater:
         with th.no_grad():
             if self.adam is None:
                 for parameter, grad in zip(self.parameters, grads, strict=True):
-                    parameter.grad = grad.contiguous()
+                    parameter.grad = grad.clone(memory_format=th.contiguous_format)
                 optimizer.step()
                 optimizer.zero_grad()
             else:

@@ -47,6 +47,7 @@ class NAFPolicy(QPolicy):
             for weight in leaving:
                 self.optimizer.state.pop(weight, None)
         self.local_model = None
+        self.tapes.clear()
         if imagination:
             sizes = self.q_net.features_extractor.features_dim, self.q_net.sizes[0]
             self.local_model = LocalModel(*sizes).to(self.device)

@@ -80,7 +80,7 @@ class QuadraticHead:
     def best_action(self) -> th.Tensor:
         return self.mean.clamp(-1, 1)
 
-    def sample(self, std: float, noise: th.Tensor | None = None) -> th.Tensor:
+    def sample(self, std: th.Tensor | float, noise: th.Tensor | None = None) -> th.Tensor:
         """
         The best action plus Gaussian noise shaped like P^-1, whose variance averages ``std ** 2`` per axis.
 
@@ -95,7 +95,7 @@ class QuadraticHead:
             factor, _ = th.linalg.cholesky_ex(precision + NETWORKS.exploration_damping * identity)
             shape = th.linalg.solve_triangular(factor.mT, identity, upper=True)
             noise = (shape @ noise.unsqueeze(2)).squeeze(2) * (dim**0.5 / th.linalg.matrix_norm(shape)).unsqueeze(1)
-        return self.best_action().add_(noise, alpha=std).clamp_(-1, 1)
+        return self.best_action().add_(noise * std).clamp_(-1, 1)
 
 
 class GaussianHead(QuadraticHead):
@@ -140,11 +140,11 @@ class GaussianHead(QuadraticHead):
     def q_value(self, actions: th.Tensor) -> th.Tensor:
         return self.value.addcmul(self.temperature, self.log_prob(actions))
 
-    def sample(self, std: float, noise: th.Tensor | None = None) -> th.Tensor:
+    def sample(self, std: th.Tensor | float, noise: th.Tensor | None = None) -> th.Tensor:
         """A sample of pi, moved with mu into the box and then clipped. ``std`` scales its deviation."""
         noise = th.randn_like(self.mean) if noise is None else noise
         noise = th.linalg.solve_triangular(self.cholesky().mT, noise.unsqueeze(2), upper=True).squeeze(2)
-        return self.best_action().add_(noise, alpha=std).clamp_(-1, 1)
+        return self.best_action().add_(noise * std).clamp_(-1, 1)
 
 
 class SoftmaxHead:

@@ -20,9 +20,11 @@ from sb3_naf.history import History
 from sb3_naf.limits import ApprovedFunction, Limiter, Limits, Range, best_within, clip
 from sb3_naf.networks.base import SavedAlone
 from sb3_naf.networks.heads import QuadraticHead, SoftmaxHead
+from sb3_naf.networks.one_row import OneRow
 from sb3_naf.networks.q_networks import QNetwork, QuadraticNetwork, SoftmaxNetwork
 from sb3_naf.replay.batch import map_tensors
 from sb3_naf.settings import NETWORKS, Settings
+from sb3_naf.tapes import Tapes
 from sb3_naf.threads import enough_threads, is_small
 from sb3_naf.torch_internals import quick_members
 
@@ -68,6 +70,7 @@ class QPolicy(SavedAlone):
     max_lead = 0.0
     #: What ``max_drift`` is measured from: a frozen network, or the old controller.
     approved: Any = None
+    _bounds: list[np.ndarray] | None = None
 
     def __init__(
         self,
@@ -122,7 +125,7 @@ class QPolicy(SavedAlone):
             self.q_net = self.box_network(
                 observation_space, action_space, features_extractor=extractor, **self._network_settings
             )
-            low, high = action_space.low.astype(np.float64), action_space.high.astype(np.float64)
+            low, high = self._bounds = [b.astype(np.float64).ravel() for b in (action_space.low, action_space.high)]
             self._centre, self._radius = (high + low) / 2, (high - low) / 2
             self.register_buffer("exploration_std", th.zeros(()), persistent=False)
         else:
@@ -133,7 +136,7 @@ class QPolicy(SavedAlone):
         self.q_net_target = deepcopy(self.q_net).requires_grad_(False)
         self.optimizer = optimizer_class(self.q_net.parameters(), **{"lr": lr_schedule(1), **self.optimizer_kwargs})
         self.set_training_mode(False)
-        self.is_small = is_small(self.q_net)
+        self.is_small, self.tapes, self._one_row = is_small(self.q_net), Tapes(), OneRow()
         deployment = deployment or {}
         length, readings = deployment.get("history", (0, observation_space))
         self.history = History(length, readings, action_space)
@@ -216,11 +219,11 @@ class QPolicy(SavedAlone):
 
     def scaled(self, actions: th.Tensor) -> th.Tensor:
         """Flat actions in the environment's units, as the head takes them."""
-        return (actions - constant(self._centre.ravel(), actions)) / constant(self._radius.ravel(), actions)
+        return (actions - constant(self._centre, actions)) / constant(self._radius, actions)
 
     def _in_env_units(self, actions: th.Tensor) -> th.Tensor:
         actions = actions.double()
-        return constant(self._centre.ravel(), actions) + constant(self._radius.ravel(), actions) * actions
+        return constant(self._centre, actions) + constant(self._radius, actions) * actions
 
     def _keep_within(self, head: QuadraticHead, allowed: Range) -> None:
         """Move the head's peak to the best of the allowed actions."""
@@ -277,8 +280,7 @@ class QPolicy(SavedAlone):
             return head.best_action()
         if isinstance(head, SoftmaxHead):
             return head.sample()
-        std = float(self.exploration_std)
-        actions = head.sample(std) if noise is None else self._led(obs, head).sample(std, head.mean.new_tensor(noise))
+        actions = (head if noise is None else self._led(obs, head)).sample(self.exploration_std, noise)
         if self.max_deviation is None:
             return actions
         best, limit = head.best_action(), actions.new_tensor(self.deviation_limit())
@@ -294,7 +296,7 @@ class QPolicy(SavedAlone):
 
     def deviation_limit(self) -> np.ndarray:
         """``max_deviation``, flat and in the replay buffer's units."""
-        return np.ravel(self.max_deviation / self._radius)
+        return np.ravel(self.max_deviation) / self._radius
 
     def predict(
         self,
@@ -314,6 +316,10 @@ class QPolicy(SavedAlone):
         """
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError("predict() got (observation, info), as Gymnasium's reset() returns. Pass the observation.")
+        if deterministic and not (self.needs_past or self.limits) and self._is_one_vector(observation):
+            best = self._one_row(self, observation) if is_finite(observation) else None
+            if best is not None:
+                return self._flat_to_env(self._as_stored(best)).reshape(self.action_space.shape or ()), state
         view, past, vectorized = self._seen(observation, state, episode_start)
         if not is_finite(observation):
             raise ValueError("predict() got an observation with a NaN or an infinity. Check the sensors behind it.")
@@ -326,13 +332,13 @@ class QPolicy(SavedAlone):
 
     def obs_to_tensor(self, observation: Any) -> tuple[PyTorchObs, bool]:
         # SB3's checks take longer than the network, and a plain vector needs none of them.
-        if (
-            self.q_net.is_vector
-            and type(observation) is np.ndarray
-            and observation.shape == self.observation_space.shape
-        ):
+        if self._is_one_vector(observation):
             return th.from_numpy(np.array(observation, ndmin=2)).to(self.device), False
         return super().obs_to_tensor(observation)
+
+    def _is_one_vector(self, observation: Any) -> bool:
+        is_array = type(observation) is np.ndarray
+        return is_array and self.q_net.is_vector and observation.shape == self.observation_space.shape
 
     def _seen(self, observation: Any, state: Any, episode_start: Any) -> tuple[Any, Any, bool]:
         """What the networks see of an observation, the past behind it, and whether it is a batch."""
@@ -359,31 +365,38 @@ class QPolicy(SavedAlone):
         """Flat actions as the replay buffer holds them, for checked observations. See the head for ``noise``."""
         if self.training:
             self.set_training_mode(False)
-        with th.inference_mode(), enough_threads(self.is_small):
-            if noise is None and (allowed is None or type(self)._predict is not QPolicy._predict):
-                chosen = self._predict(obs, deterministic)
+        noise = None if noise is None else th.from_numpy(noise.astype(np.float32)).to(self.device)
+        with enough_threads(self.is_small):
+            if allowed is None and self.is_small and (deterministic or self.max_deviation is None):
+                key = self.act_with_target, self.max_lead
+                chosen = self.tapes(self, self._act, obs, deterministic, noise, key=key)
             else:
-                chosen = self._choose(obs, deterministic, noise, allowed)
-        actions = chosen.cpu().numpy()
-        if not self.squash_output:
+                chosen = self._act(obs, deterministic, noise, allowed)
+        return self._as_stored(chosen.cpu().numpy())
+
+    def _as_stored(self, actions: np.ndarray) -> np.ndarray:
+        if self._bounds is None:
             return actions + self._first_choices
         if not is_finite(actions):
             raise FloatingPointError(DIVERGED)
         return actions
 
+    def _act(self, obs: PyTorchObs, deterministic: bool, noise: Any, allowed: Range | None = None) -> th.Tensor:
+        with th.inference_mode():
+            if noise is None and (allowed is None or type(self)._predict is not QPolicy._predict):
+                return self._predict(obs, deterministic)
+            return self._choose(obs, deterministic, noise, allowed)
+
     def to_env(self, buffer_actions: np.ndarray, allowed: Range | None = None) -> np.ndarray:
-        """A batch of the replay buffer's actions in the environment's units, shape and dtype."""
-        space = self.action_space
-        actions = buffer_actions.reshape(-1, *space.shape or ())
-        if isinstance(space, spaces.Box):
+        """A batch of the replay buffer's flat actions in the environment's units, shape and dtype."""
+        return self._flat_to_env(buffer_actions, allowed).reshape(-1, *self.action_space.shape or ())
+
+    def _flat_to_env(self, actions: np.ndarray, allowed: Range | None = None) -> np.ndarray:
+        if self._bounds is not None:
             # Rounding can carry an action on a bound past it.
-            low, high = (
-                (space.low, space.high)
-                if allowed is None
-                else (b.cpu().numpy().reshape(actions.shape) for b in allowed)
-            )
+            low, high = self._bounds if allowed is None else (bound.cpu().numpy() for bound in allowed)
             actions = np.minimum(np.maximum(self._centre + self._radius * actions, low), high)
-        return actions.astype(space.dtype, copy=False)
+        return actions.astype(self.action_space.dtype, copy=False)
 
     def value(self, observation: Observation, state: Any = None) -> np.ndarray:
         """

@@ -1,10 +1,13 @@
 """Running statistics that make learning independent of the user's units."""
 
+from typing import Any
+
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from torch import nn
 
+from sb3_naf.networks.trunk import TORCH, Kernels
 from sb3_naf.settings import NETWORKS
 from sb3_naf.torch_internals import quick_members
 
@@ -29,8 +32,7 @@ class Standardiser(nn.Module):
         self.register_buffer("gain", th.ones(space.shape, dtype=dtype))
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
-        limit = NETWORKS.observation_limit
-        return (observations - self.mean).mul_(self.gain).clamp_(-limit, limit).float()
+        return standardised(observations, self.mean, self.gain)
 
     def blend(self, observations: th.Tensor, weight: float) -> None:
         """Move the statistics by ``weight`` towards those of a sample."""
@@ -40,6 +42,10 @@ class Standardiser(nn.Module):
         self.mean.copy_(mean if weight == 1 else self.mean + weight * shift)
         # An entry that never varied has taught the network nothing, whatever it reads later.
         self.gain.copy_(th.where(self.variance > 0, self.variance.rsqrt(), 0))
+
+
+def standardised(observations: Any, mean: Any, gain: Any, ops: Kernels = TORCH) -> Any:
+    return ops.clamp_((observations - mean) * gain, -NETWORKS.observation_limit, NETWORKS.observation_limit)
 
 
 def blending_weight(n_earlier: float) -> float:

@@ -1,14 +1,26 @@
 """The hidden layers that every network here is made of."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch as th
 from torch import nn
 
 from sb3_naf.settings import NETWORKS
 from sb3_naf.torch_internals import layers_of
+
+
+class Kernels(NamedTuple):
+    """The operations of a forward pass, as torch names them. ``clamp_`` also gives float32."""
+
+    addmm: Callable[..., Any] = th.addmm
+    layer_norm: Callable[..., Any] = th.layer_norm
+    relu_: Callable[..., Any] = th.relu_
+    clamp_: Callable[..., Any] = lambda x, low, high: x.clamp_(low, high).float()
+
+
+TORCH = Kernels()
 
 
 class Trunk(nn.Module):
@@ -29,20 +41,21 @@ class Trunk(nn.Module):
         self.norm_floor = NETWORKS.norm_floor
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        return self._through(x, *layers_of(self))
+        weights, biases, activations = layers_of(self)
+        return self.through(x, weights, biases, activations)
 
-    def _through(
-        self, x: th.Tensor, weights: Iterable[Any], biases: Iterable[Any], activations: Iterable[Any]
-    ) -> th.Tensor:
+    def through(
+        self, x: Any, weights: Iterable[Any], biases: Iterable[Any], activations: Iterable[Any], ops: Kernels = TORCH
+    ) -> Any:
         """The sums of the layer after the last of ``activations``."""
         layers, normalise = zip(weights, biases, strict=True), self.layer_norm
         for activation, (weight, bias) in zip(activations, layers, strict=False):
-            x = th.addmm(bias, x, weight)
+            x = ops.addmm(bias, x, weight)
             if normalise:
-                x, normalise = th.layer_norm(x, bias.shape, eps=self.norm_floor), False
-            x = x.relu_() if type(activation) is nn.ReLU else activation(x)
+                x, normalise = ops.layer_norm(x, bias.shape, eps=self.norm_floor), False
+            x = ops.relu_(x) if type(activation) is nn.ReLU else activation(x)
         weight, bias = next(layers)
-        return th.addmm(bias, x, weight)
+        return ops.addmm(bias, x, weight)
 
     @th.no_grad()
     def scale_output(self, factor: float) -> None:
@@ -60,7 +73,7 @@ class Trunk(nn.Module):
         is_trained = all(parameter.requires_grad for parameter in self.parameters())
         if depth < self.layer_norm or type(self.activations[-1]) is not nn.ReLU or not is_trained:
             return
-        sums = self._through(x, self.weights, self.biases, self.activations[:depth])
+        sums = self.through(x, self.weights, self.biases, self.activations[:depth])
         silent = (sums <= 0).all(0)
         if 1 - silent.float().mean() < least_alive:
             self.biases[depth].sub_(silent * sums.median(0).values)
