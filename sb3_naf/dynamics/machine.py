@@ -28,6 +28,7 @@ class Worlds(NamedTuple):
     #: The offset and the gain that standardise an action.
     action: tuple[th.Tensor, th.Tensor]
     bounds: tuple[th.Tensor, th.Tensor]
+    steady: th.Tensor | None
 
     def step(self, states: th.Tensor, actions: th.Tensor, disturbances: th.Tensor | float = 0.0) -> th.Tensor:
         inputs = th.cat((states, th.addcmul(self.action[0], actions, self.action[1])), -1)
@@ -42,6 +43,9 @@ class Worlds(NamedTuple):
         if self.ending is None:
             return rewards, th.zeros_like(rewards)
         ended = (ending.features(next_states, rewards) @ self.ending).sigmoid() if ended is None else ended
+        if self.steady is not None:
+            usual, least, most = self.steady
+            rewards, bonus = usual, (rewards + bonus).clamp(least, most) - usual
         return rewards + ended * bonus, ended
 
 
@@ -69,6 +73,7 @@ class Machine(nn.Module):
     read: th.Tensor
     ending: th.Tensor
     end_rate: th.Tensor
+    steady: th.Tensor
     unexplained: th.Tensor
     error: th.Tensor
 
@@ -97,6 +102,9 @@ class Machine(nn.Module):
         self.register_buffer("ending", ending.features(th.zeros(n_states), th.zeros(1)).zero_()[:, None])
         #: The share of the steps that ended an episode.
         self.register_buffer("end_rate", th.zeros(()))
+        #: If only an episode's last reward varies: the others' value, and its least and greatest. Else NaN. A fit's
+        #: small errors, paid at every step, would outweigh such a goal.
+        self.register_buffer("steady", th.full((3,), th.nan))
         #: The share that the model takes for outliers.
         self.register_buffer("unexplained", th.zeros(()))
         #: The mean error over ``test_steps`` on held-out episodes: of the readings or the reward, whichever is worse.
@@ -220,7 +228,8 @@ class Machine(nn.Module):
             reward = KnownReward(self.reward_fn, (self.state, self.action, self.reward), self.read, self.settings.nudge)
         action = (-self.action.mean / self.action.unit).float(), (1 / self.action.unit).float()
         ends = self.ending if self.ending.any() else None
-        return Worlds(changes._replace(weights=weights), reward, ends, action, self.bounds())  # type: ignore[arg-type]
+        steady = None if self.steady.isnan().any() or self.reward_fn is not None else self.steady
+        return Worlds(changes._replace(weights=weights), reward, ends, action, self.bounds(), steady)  # type: ignore[arg-type]
 
     def _known_reward(self, steps: Transitions) -> KnownReward:
         """The user's reward, after finding which entries it reads: each of those costs a call in every update."""
@@ -236,6 +245,9 @@ class Machine(nn.Module):
 
     def _fit_ending(self, steps: Transitions) -> None:
         self.ending, self.end_rate = th.zeros_like(self.ending), steps.terminated.mean().float()
+        running, last = steps.rewards[steps.terminated == 0], steps.rewards[steps.terminated > 0]
+        is_steady = len(last) and len(running.unique()) == 1
+        self.steady = th.stack((running[0], *last.aminmax())).float() if is_steady else th.full((3,), th.nan)
         if steps.terminated.any():
             if self.sizes:
                 steps = _with_fixed_starts(steps)

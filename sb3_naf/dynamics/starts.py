@@ -46,6 +46,7 @@ class Starts(NamedTuple):
     :param is_anchored: Whether that is known
     :param is_sure: Whether the model can judge actions there
     :param chances: How often to start there, in any unit
+    :param is_first: Whether an episode began there, or a stretch of one that the model was fitted to
     :param support: That of the data
     """
 
@@ -54,6 +55,7 @@ class Starts(NamedTuple):
     is_anchored: th.Tensor
     is_sure: th.Tensor
     chances: th.Tensor
+    is_first: th.Tensor
     support: Support
 
     def take(self, rows: th.Tensor) -> "Starts":
@@ -64,6 +66,12 @@ class Starts(NamedTuple):
         chances = self.chances.where(self.is_sure, hold * self.chances)
         chances[:N_REACHED] *= hold
         return th.multinomial(chances, n_rows, True)
+
+    def beginnings(self, n_rows: int, spread: float, generator: th.Generator | None = None) -> th.Tensor:
+        """States around those where episodes began. The next will not begin just where an earlier one did."""
+        firsts = self.states[self.is_first]
+        firsts = firsts[th.randint(len(firsts), (n_rows,), generator=generator)]
+        return firsts + spread * th.randn(firsts.shape, generator=generator)
 
     def go_on_from(self, states: th.Tensor) -> None:
         """Let some of the states that imagined episodes have reached replace earlier ones."""
@@ -84,7 +92,8 @@ def find_starts(machine: Machine, steps: Transitions, n_others: int, spread: flo
     visible = steps._replace(states=steps.states[:, shown], next_states=steps.next_states[:, shown])
     support, has_log = Support(visible, settings), bool(steps.logged.any())
     can_judge = not has_log or _can_judge(machine, steps, generator)
-    seen = states, actions, steps.logged, th.full((n_seen,), can_judge), th.full((n_seen,), 1 / n_seen)
+    chances = th.full((n_seen,), 1 / n_seen)
+    seen = states, actions, steps.logged, th.full((n_seen,), can_judge), chances, ~steps.follows()
 
     near = th.randint(n_seen, (n_others,), generator=generator)
     offsets = th.randn(n_others, states.shape[1], generator=generator) * th.rand(n_others, 1, generator=generator)
@@ -99,9 +108,10 @@ def find_starts(machine: Machine, steps: Transitions, n_others: int, spread: flo
     if has_log and not (can_judge and _is_hard_to_copy(machine)):
         anchors, is_anchored = _old_actions(visible.take(steps.logged), others[:, shown], machine)
     is_anchored &= (is_new | (not can_judge)) & ~is_sure
-    tried = others, anchors, is_anchored, is_sure, (is_sure | is_anchored) / n_others
+    tried = others, anchors, is_anchored, is_sure, (is_sure | is_anchored) / n_others, th.zeros_like(is_sure)
     reached = Starts(*seen, support).take(th.randint(n_seen, (N_REACHED,), generator=generator))
-    reached.is_anchored.fill_(False), reached.chances.fill_(can_judge * reached_weight / N_REACHED)
+    reached.is_anchored.fill_(False), reached.is_first.fill_(False)
+    reached.chances.fill_(can_judge * reached_weight / N_REACHED)
     return Starts._make((*(th.cat(columns) for columns in zip(reached[:-1], seen, tried, strict=True)), support))
 
 

@@ -24,6 +24,8 @@ class ChoiceRehearsal(Rehearsal):
         plan, gamma, network = self.settings.choosing, self.settings.gamma, units.policy.q_net
         n_choices = sum(units.sizes)
         first = starts.states[starts.choose(max(int(size * min(plan.starts, plan.paths / n_choices)), 1), hold)]
+        n_beginnings = int(plan.beginnings * len(first))
+        first[:n_beginnings] = starts.beginnings(n_beginnings, plan.beginning_spread)
         stage = self.stage(machine, machine.draw(plan.n_worlds), units)
         head: Any = network.head_of(stage.to_features(first))
         greedy = head.best_action().cpu()
@@ -44,7 +46,8 @@ class ChoiceRehearsal(Rehearsal):
         returns = losses.lambda_returns(rewards, gamma * goes_on, values, 1.0)
 
         gains = returns[:, 0].view(plan.n_worlds, -1, n_choices).split(units.sizes, 2)
-        factors = zip(gains, is_greedy.split(units.sizes, 1), strict=True)
+        is_tried = (machine.action.mean > -1).split(units.sizes)
+        factors = zip(gains, is_greedy.split(units.sizes, 1), is_tried, strict=True)
         sure_gains = th.cat([self._agreed(*factor, hold) for factor in factors], 1).to(units.policy.device)
         if head.behaviour is not None:
             # What it costs to take an action that the demonstrator seldom did, as in NAC's own objective.
@@ -76,10 +79,12 @@ class ChoiceRehearsal(Rehearsal):
             states.append(worlds.step(states[-1], actions[-1], disturbance))
         return th.stack(states, 1), th.stack(actions, 1)
 
-    def _agreed(self, returns: th.Tensor, is_greedy: th.Tensor, hold: float) -> th.Tensor:
+    def _agreed(self, returns: th.Tensor, is_greedy: th.Tensor, is_tried: th.Tensor, hold: float) -> th.Tensor:
         """Each choice's gain over the greedy one. With a log, it counts only as far as the machines agree on it."""
         deviation, mean = th.std_mean(returns - (returns * is_greedy).sum(2, keepdim=True), 0)
-        return mean - hold * self.settings.planning.caution * deviation
+        gains = mean - hold * self.settings.planning.caution * deviation
+        # The machines guess wildly at a choice that was never made. Where any jolt would help, they still agree.
+        return gains.lerp(gains.amin(1, keepdim=True), hold * (~is_tried).float())
 
     def __call__(self, batch: Batch, policy: QPolicy) -> LossTerms:
         plan, extras = self.settings.choosing, batch.extras or {}

@@ -177,6 +177,8 @@ class Learner:
                 group["lr"] = learning_rate
             assert batch is not None
             terms = self.updater(current, batch, *taus)
+            if planner:
+                planner.audition()
             progress.n_updates += 1
             progress.demonstrated |= store_of(replay.buffer) is not None
             if batch.rows is not None:

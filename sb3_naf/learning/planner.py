@@ -13,6 +13,7 @@ from sb3_naf.dynamics.machine import Machine
 from sb3_naf.dynamics.rewards import check_reward
 from sb3_naf.dynamics.starts import N_REACHED, Starts, find_starts
 from sb3_naf.dynamics.transitions import Memory, Transitions
+from sb3_naf.learning.auditions import hold_audition
 from sb3_naf.learning.choices import ChoiceRehearsal
 from sb3_naf.learning.planning import PlanningSettings
 from sb3_naf.learning.progress import Progress
@@ -107,8 +108,8 @@ class Planner:
         if self.units.sizes and self.machine.unexplained > self.settings.choosing.most_unexplained:
             return 0.0
         plan, known = self.settings.planning, self.knowledge
-        doubt = float(self.machine.error) * (min(known.n_logged, plan.most_logged) + known.n_live)
-        doubt = max(doubt, self.settings.choosing.least_error * known.n_live * bool(self.units.sizes))
+        n_live = known.n_live * (self.settings.choosing.live_weight if self.units.sizes else 1)
+        doubt = float(self.machine.error) * (min(known.n_logged, plan.most_logged) + n_live)
         return float(np.clip((plan.no_trust - doubt) / (plan.no_trust - plan.full_trust), 0, 1))
 
     @property
@@ -249,7 +250,7 @@ class Planner:
             return boost * learning_rate, tau, tau
         span = plan.averaged_share * (self.knowledge.n_logged + self.knowledge.n_live)
         value, advantage = (1 / min(max(span, least), most) for least, most in (plan.value_span, plan.advantage_span))
-        return boost * learning_rate, value, advantage
+        return boost * learning_rate, value, 0.0 if self._holds_auditions else advantage
 
     @th.no_grad()
     def revive(self, observations: PyTorchObs) -> None:
@@ -271,6 +272,22 @@ class Planner:
         for network in (policy.q_net, policy.q_net_target):
             if network.value_net is not None and seen < 1:
                 network.value_net.scale_output(seen**2)
+
+    @property
+    def _holds_auditions(self) -> bool:
+        """Whether the acting choices stand still between auditions. A tau of the user's is obeyed."""
+        policy = self.units.policy
+        stands_alone = policy.act_with_target and policy.q_net.value_net is not None
+        return bool(self.units.sizes) and stands_alone and self.settings.tau_is_per_step
+
+    def audition(self) -> None:
+        """After a rehearsal, if that is due: let the trained choices act, unless the acting ones do better."""
+        n_rehearsals, interval = self.knowledge.n_rehearsals, self.settings.choosing.audition_interval
+        # The first few are held at each power of two, since an untrained policy is nothing to keep.
+        is_due = n_rehearsals % interval == 0 or (n_rehearsals < interval and n_rehearsals.bit_count() == 1)
+        if is_due and self._holds_auditions:
+            assert self.machine is not None and self._starts is not None
+            hold_audition(self.machine, self._starts, self.units, self.settings.choosing)
 
     def imagine(self, size: int) -> Batch:
         """The batch of one rehearsal."""

@@ -108,6 +108,10 @@ class Choosing:
     paths: float = 3.0
     horizon: int = 6
     n_worlds: int = 2
+    #: This share of the starts lie where episodes begin, give or take this many deviations. Few rows do, yet every
+    #: episode passes there.
+    beginnings: float = 0.25
+    beginning_spread: float = 0.05
     #: In units of the mean lead of one choice over another: what a tie weighs, and the most that a lead does.
     tie: float = 0.03
     lead_limit: float = 30.0
@@ -116,8 +120,15 @@ class Choosing:
     #: There are none if the model takes more than this share of the steps for outliers. Imagined episodes then drift
     #: off the data whatever the policy does, as a road ahead does, and fear of that teaches a car to stand still.
     most_unexplained: float = 0.2
-    #: For trust, live steps count with at least this error. Rehearsed choices are quick to learn, but keep wavering.
-    least_error: float = 0.75
+    #: For trust, live steps count this many times. The error is a mean over the usual steps, and says little of the
+    #: rare choices, such as a step against a wall, that a rehearsal also tries.
+    live_weight: float = 15.0
+    #: V's errors can outweigh a choice's gain. So every so many rehearsals, the trained policy and the acting one play
+    #: from this many starts for this many steps. The trained one takes over unless it loses more than this share.
+    audition_interval: int = 50
+    audition_starts: int = 24
+    audition_steps: int = 200
+    audition_slack: float = 0.005
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 
-MODEL_FORMAT = 6
+MODEL_FORMAT = 7
 BUFFER_FORMAT = 2
 JOURNAL_FORMAT = 1
 
@@ -67,10 +67,10 @@ def migrated_weights(weights: dict[str, Any]) -> dict[str, Any]:
 
 def migrated_machine(saved: dict[str, th.Tensor], blank: dict[str, th.Tensor]) -> dict[str, th.Tensor]:
     """The same for a model of the machine, given an unfitted one's. Products of readings got no weight in the ends."""
-    if "ending" not in saved or "end_rate" in saved:
+    if "ending" not in saved:
         return saved
     ending = th.cat((saved["ending"], blank["ending"][len(saved["ending"]) :]))
-    return saved | {"ending": ending, "end_rate": blank["end_rate"], "unexplained": blank["unexplained"]}
+    return {name: blank[name] for name in ("end_rate", "unexplained", "steady")} | saved | {"ending": ending}
 
 
 def _from_1(data: dict[str, Any]) -> None:
@@ -146,4 +146,8 @@ def _from_5(data: dict[str, Any]) -> None:
             data["chosen_settings"].append("imagination")
 
 
-_MODEL_STEPS = [_from_1, _from_2, _from_3, _from_4, _from_5]
+def _from_6(data: dict[str, Any]) -> None:
+    """Only the model of the machine has changed, which a journal holds too: see ``migrated_machine``."""
+
+
+_MODEL_STEPS = [_from_1, _from_2, _from_3, _from_4, _from_5, _from_6]
