@@ -44,7 +44,7 @@ study: $(VENV)/.dev
 	$(BENCHMARK) --plan study
 
 speed: $(VENV)/.dev .venv-sbx/.ready
-	$(BIN)/python -m benchmarks time steps discrete_steps scaling latency
+	$(BIN)/python -m benchmarks time steps discrete_steps scaling latency interfaces threads
 
 report: $(VENV)/.dev
 	$(BIN)/python -m benchmarks report

@@ -45,6 +45,28 @@ def scaling(figures):
     return table([{"A step of NAF with": name, "Milliseconds": number(ms, 1)} for name, ms in figures.items()])
 
 
+def interfaces(rows):
+    def duration(seconds):
+        size, unit = next((size, unit) for size, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if seconds >= size)
+        return f"{seconds / size:.3g} {unit}"
+
+    return table(
+        [
+            {
+                "Call": row["call"],
+                "NAF": duration(row["seconds"]),
+                "Beside": f"{row['beside']}: {duration(row['its seconds'])}",
+                "Times as fast": f"{row['its seconds'] / row['seconds']:.2f}",
+            }
+            for row in rows
+        ]
+    )
+
+
+def threads(ratios):
+    return table([{"Call": name, "Default threads' time over one thread's": f"{x:.2f}"} for name, x in ratios.items()])
+
+
 def loading(figures):
     def cost(row, who=""):
         return f"{row[who + 'seconds']:.2f} s, {row[who + 'peak_mb']:,} MB" if who + "seconds" in row else "Not run"
@@ -96,6 +118,8 @@ SHOWN = {
     "discrete_steps": race,
     "latency": latency,
     "scaling": scaling,
+    "interfaces": interfaces,
+    "threads": threads,
     "loading": loading,
     "image_memory": image_memory,
 }

@@ -12,6 +12,7 @@ import numpy as np
 import torch as th
 from gymnasium.spaces import Box
 from stable_baselines3 import SAC
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_naf import NAF, Controller, DemoReplayBuffer, record_demonstrations
 from sb3_naf.export import _quietly
@@ -58,8 +59,6 @@ def log_of(env, n_rows):
 
 def build(algorithm, make_env, n_envs=1, log=None, **settings):
     """With default settings. SAC gets a log in its buffer, and NAF makes no offline updates unless asked to."""
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
     if log is not None and algorithm is SAC:
         settings |= {"replay_buffer_class": DemoReplayBuffer, "replay_buffer_kwargs": {"demonstrations": log}}
     elif log is not None:

@@ -7,7 +7,8 @@ from importlib.metadata import version
 
 import gymnasium as gym
 
-WARM_UP = 200
+#: Long enough for a tape to be recorded.
+WARM_UP = 400
 
 
 class Timer:
