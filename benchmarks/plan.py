@@ -77,6 +77,7 @@ def full_plan(tasks):
         *runs(beam, OURS, range(10)),
         *runs(pendulum, OURS, range(20)),
         *runs(gym_tasks, OURS),
+        *runs(of_kind(tasks, "locomotion"), ["NAF, zoo settings"]),
         *runs(of_kind(tasks, "discrete"), ["NAC", "DQN"]),
         *runs(from_logs, ["Random policy"], first),
         *runs(from_logs, [*OURS, *CLONES], logs=every_log),

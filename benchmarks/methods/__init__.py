@@ -1,5 +1,6 @@
 """The benchmark's methods, with their settings."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -83,6 +84,7 @@ METHODS = {
         Method("DroQ", sb3.sbx_sac, lambda task: DROQ | scaling(task), venv=".venv-sbx"),
         *(zoo(name, variant) for name in ZOO for variant in ZOO_VARIANTS),
         zoo("DQN", ""),
+        replace(zoo("NAF", ""), name="NAF, zoo settings", source=LEARNING_CODE, ours=True),
         clone("Mean cloning", "mean"),
         clone("Median cloning", "median"),
         d3rlpy("IQL", (5000, 10_000, 20_000), algorithm="IQL"),

@@ -52,16 +52,20 @@ def vectorised(env, standardise):
 def zoo_entry(algorithm, env_id):
     import yaml
 
-    entries = yaml.safe_load((Path(find_spec("rl_zoo3").origin).parent / f"hyperparams/{algorithm}.yml").read_text())
+    package, folder = ("sb3_naf", "zoo") if algorithm == "naf" else ("rl_zoo3", "hyperparams")
+    entries = yaml.safe_load((Path(find_spec(package).origin).parent / folder / f"{algorithm}.yml").read_text())
     return entries.get(env_id, entries["default"])
 
 
 def zoo(task, env, seed, log, algorithm, standardise, **settings):
-    from rl_zoo3.exp_manager import ExperimentManager
+    import rl_zoo3.train
 
-    options = {"hyperparams": settings, "eval_freq": -1, "seed": seed, "verbose": 0, "device": "cpu"}
+    from sb3_naf.zoo import register
+
+    register()
+    options = {"hyperparams": settings, "n_timesteps": -1, "eval_freq": -1, "seed": seed, "verbose": 0, "device": "cpu"}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        manager = ExperimentManager(argparse.Namespace(), algorithm, task.env_id, folder, **options)
+        manager = rl_zoo3.train.ExperimentManager(argparse.Namespace(), algorithm, task.env_id, folder, **options)
         manager.create_envs = lambda *args, **kwargs: vectorised(env, standardise)
         model = manager.setup_experiment()[0]
     # The schedules run over the length that the zoo wrote them for, and not over each call of learn.
