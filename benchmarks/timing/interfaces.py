@@ -122,9 +122,10 @@ def acting(scale, folder):
         yield f"`save`: {name}", partial(model.save, ours), "SAC", partial(peer.save, theirs), 5
         yield f"`load`: {name}", partial(NAF.load, ours), "SAC", partial(SAC.load, theirs), 5
 
-        def export_actor(actor=peer.actor, example=(th.tensor(rows[:2]), True)):
+        def export_actor(actor=peer.actor, example=rows[:2]):
+            layers = th.nn.Sequential(actor.latent_pi, actor.mu, th.nn.Tanh())
             with _quietly():
-                th.onnx.export(actor, example, folder / "sac.onnx", dynamo=True, verbose=False)
+                th.onnx.export(layers, (th.tensor(example),), folder / "sac.onnx", dynamo=True, verbose=False)
 
         if scale == 1:
             yield f"`export`: {name}", partial(model.export, folder / "naf.onnx"), "SAC's actor", export_actor, 3
