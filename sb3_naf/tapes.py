@@ -14,8 +14,8 @@ from torch import nn
 
 from sb3_naf import torch_internals as fast
 
-#: Recording takes about as long as this many plain calls.
-PATIENCE = 200
+#: Recording takes about as long as a tape saves in this many calls.
+PATIENCE = 400
 #: The layers of torch's that do nothing but tensor operations, the same ones at every call.
 _PLAIN_LAYERS = (
     *(nn.ModuleList, nn.ParameterList, nn.ModuleDict, nn.Flatten, nn.Identity),

@@ -153,13 +153,34 @@ class Recording(NamedTuple):
     tensors: list[th.Tensor]
 
 
+def _simplify(traced: Any) -> None:
+    """Work out now what no input or weight can change, and make numbers the tensors that each call would."""
+    aten, graph, known = th.ops.aten, traced.graph, dict[Any, Any]()
+
+    def constant(value: th.Tensor, before: Any) -> Any:
+        traced.register_buffer(name := f"known_{len(known)}", value)
+        with graph.inserting_before(before):
+            known[node := graph.get_attr(name)] = value
+        return node
+
+    for node in list(graph.nodes):
+        if node.target is aten.detach.default:
+            node.replace_all_uses_with(node.args[0])
+        elif node.target is aten.ones_like.default and not node.meta["val"].dim():  # where a gradient starts
+            node.replace_all_uses_with(constant(th.ones((), dtype=node.meta["val"].dtype), node))
+        elif node.target in (aten.expand.default, aten.neg.default, aten.div.Scalar) and node.args[0] in known:
+            node.replace_all_uses_with(constant(node.target(known[node.args[0]], *node.args[1:]), node))
+        elif getattr(node.target, "overloadpacket", None) in (aten.add, aten.sub, aten.mul, aten.div):
+            first, second, *_ = node.args
+            if isinstance(second, int | float) and first.meta.get("val", known.get(first)).dtype == th.float32:
+                node.update_arg(1, constant(th.tensor(second, dtype=th.float32), node))
+    graph.eliminate_dead_code()
+
+
 def record(function: Callable[..., list[th.Tensor]], *inputs: th.Tensor) -> Recording | None:
     """Call a function once, and give its recording if TorchScript's interpreter can play that."""
     traced = trace(function, *inputs)
-    for node in traced.graph.nodes:
-        if node.target is th.ops.aten.detach.default:
-            node.replace_all_uses_with(node.args[0])
-    traced.graph.eliminate_dead_code()
+    _simplify(traced)
     tensors = [getattr(traced, node.target) for node in traced.graph.nodes if node.op == "get_attr"]
     for node in traced.graph.nodes:
         node.target = getattr(node.target, "overloadpacket", node.target)

@@ -10,6 +10,7 @@ from gymnasium.wrappers import TimeLimit
 from sb3_naf import NAC, record_demonstrations
 from sb3_naf.envs.toy_minecraft import LONG_PATH
 from sb3_naf.learning import losses
+from sb3_naf.learning.auditions import hold_audition
 from tests.toys import NAC_CASE, greedy, random_demos
 
 
@@ -79,3 +80,34 @@ def test_own_steps_enter_the_batches_gradually_unless_their_share_is_given():
         batch = model.learner.objective.draw(model.learner.replay, model.progress, 800, model.demo_fraction)
         shares.append(float(batch.demonstrated.mean()))
     assert shares == [0.625, 0.25]
+
+
+def test_a_choice_that_the_log_never_made_is_ranked_last():
+    env = gym.make("MountainCar-v0")
+    demos = record_demonstrations(lambda obs: 2 * int(obs[1] > 0), env, 3, seed=0)
+    model = NAC("MlpPolicy", env, demonstrations=demos, offline_steps=10, kl_coef=0, seed=0).learn(0)
+    gains = model.learner.planner.imagine(256).actions
+    assert (gains[:, 1] == gains.amin(1)).all() and gains.std() > 0
+
+
+@pytest.mark.parametrize("is_better", [True, False])
+def test_trained_choices_act_only_once_they_have_done_as_well_in_the_model(is_better):
+    env = TimeLimit(Plane(), 10)
+    model = NAC("MlpPolicy", env, demonstrations=random_demos(env, 30), offline_steps=250, seed=0).learn(0)
+    states, planner = np.float32([[0.6, -0.6], [-0.5, 0.5]]), model.learner.planner
+    model.q_net.load_state_dict(model.q_net_target.state_dict())
+    spoilt = (model.q_net_target if is_better else model.q_net).advantage_net
+    spoilt.weights[-1].data.neg_(), spoilt.biases[-1].data.neg_()
+    assert (greedy(model, states) == np.sign(states) * (1 if is_better else -1)).all()
+    hold_audition(planner.machine, planner._starts, planner.units, model.settings.choosing)
+    np.testing.assert_array_equal(greedy(model, states), -np.sign(states))
+
+
+def test_a_reward_that_only_varies_at_the_end_is_exact_until_then():
+    env = gym.make("sb3_naf/ToyMinecraft-v0")
+    moves = iter(LONG_PATH * 5)
+    demos = [random_demos(env, 10), record_demonstrations(lambda obs: next(moves), env, 5)]
+    machine = NAC("MlpPolicy", env, demonstrations=demos, offline_steps=1, seed=0).learn(0).learner.planner.machine
+    steps, worlds = [th.randn(2, 50, size) for size in (2, 4, 2)], machine.draw(2)
+    running, last = (machine.reward.undo(worlds.outcome(*steps, ended)[0]) for ended in (0, 1))
+    assert running.abs().max() < 1e-6 and -1e-6 < last.min() < last.max() < 1 + 1e-6

@@ -98,7 +98,7 @@ def test_predict_follows_an_edit_of_the_weights(edit, twin, monkeypatch):
 @pytest.mark.parametrize(
     ("algorithm", "actions", "policy_kwargs"),
     [
-        (NAF, spaces.Box(-2, 5, (3,)), {}),
+        (NAF, spaces.Box(-2, 5, (12,)), {}),
         (NAF, spaces.Box(0, 1, (2, 2), np.float64), {"squash_mean": True, "shared_trunk": True, "layer_norm": False}),
         (NAC, spaces.Box(-1, 1, (2,)), {"net_arch": []}),
         (NAC, spaces.Discrete(4, start=-2), {"net_arch": [8, 8, 8]}),
@@ -111,7 +111,7 @@ def test_one_row_in_numpy_is_that_row_of_a_batch_in_torch(algorithm, actions, po
     rows = np.stack([readings.sample() for _ in range(40)])
     # Narrow statistics, so that some readings are clipped, and large outputs, so that some actions are.
     policy.acting_net.calibrate(th.tensor(rows) / 8, th.ones(40, 1))
-    policy.acting_net.advantage_net.scale_output(30)
+    policy.acting_net.advantage_net.weights[-1].data.mul_(30)
     batch = policy.predict(rows, deterministic=True)[0]
     assert policy._one_row(policy, rows[0]) is not None and len(np.unique(batch)) > 1
     for row, expected in zip(rows, batch, strict=True):

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import gymnasium as gym
 
 #: Long enough for a tape to be recorded.
-WARM_UP = 400
+WARM_UP = 600
 
 
 class Timer:

@@ -50,15 +50,15 @@ class OneRow:
         if (addresses := [*map(th.Tensor.data_ptr, tensors)]) != self._addresses:
             self._addresses, self._arrays = addresses, None
             if _fits(policy, network):
-                mean, gain, *arrays = (tensor.detach().numpy() for tensor in tensors)
-                self._arrays = mean, gain, arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+                groups = tensors[:2], *trunk.first_layers(network.sizes[0])[:2]
+                self._arrays = [[tensor.detach().numpy() for tensor in group] for group in groups]
         if self._arrays is None:
             return None
-        mean, gain, weights, biases = self._arrays
+        (mean, gain), weights, biases = self._arrays
         outputs = trunk.through(standardised(observation, mean, gain, _NUMPY), weights, biases, activations, _NUMPY)
         if type(network) is SoftmaxNetwork:
-            return outputs[: network.sizes[0]].argmax(keepdims=True)
-        return np.tanh(outputs[: network.sizes[0]]) if network.squash_mean else outputs[: network.sizes[0]]
+            return outputs.argmax(keepdims=True)
+        return np.tanh(outputs) if network.squash_mean else outputs
 
 
 def _fits(policy: Any, network: Any) -> bool:

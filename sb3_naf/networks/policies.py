@@ -21,7 +21,7 @@ from sb3_naf.limits import ApprovedFunction, Limiter, Limits, Range, best_within
 from sb3_naf.networks.base import SavedAlone
 from sb3_naf.networks.heads import QuadraticHead, SoftmaxHead
 from sb3_naf.networks.one_row import OneRow
-from sb3_naf.networks.q_networks import QNetwork, QuadraticNetwork, SoftmaxNetwork
+from sb3_naf.networks.q_networks import GaussianNetwork, QNetwork, QuadraticNetwork, SoftmaxNetwork
 from sb3_naf.replay.batch import map_tensors
 from sb3_naf.settings import NETWORKS, Settings
 from sb3_naf.tapes import Tapes
@@ -271,7 +271,7 @@ class QPolicy(SavedAlone):
 
     def _choose(self, obs: PyTorchObs, deterministic: bool, noise: Any, allowed: Range | None = None) -> th.Tensor:
         network = self.acting_net
-        if deterministic and allowed is None and type(network) is QuadraticNetwork:
+        if deterministic and allowed is None and type(network) in (QuadraticNetwork, GaussianNetwork):
             return network.best_action_of(network.features(obs))
         head = network.forward(obs, with_value=False)
         if allowed is not None:

@@ -186,7 +186,7 @@ class QuadraticNetwork(QNetwork):
 
     def best_action_of(self, features: th.Tensor) -> th.Tensor:
         """The head's best action, without the cost of the rest of it."""
-        mean = self.advantage_net.forward(features)[:, : self.sizes[0]]
+        mean = self.advantage_net.through(features, *self.advantage_net.first_layers(self.sizes[0]))
         return mean.tanh() if self.squash_mean else mean.clamp(-1, 1)
 
     def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:

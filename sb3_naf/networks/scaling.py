@@ -45,7 +45,9 @@ class Standardiser(nn.Module):
 
 
 def standardised(observations: Any, mean: Any, gain: Any, ops: Kernels = TORCH) -> Any:
-    return ops.clamp_((observations - mean) * gain, -NETWORKS.observation_limit, NETWORKS.observation_limit)
+    centred = observations - mean
+    centred *= gain
+    return ops.clamp_(centred, -NETWORKS.observation_limit, NETWORKS.observation_limit)
 
 
 def blending_weight(n_earlier: float) -> float:

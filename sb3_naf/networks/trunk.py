@@ -44,6 +44,11 @@ class Trunk(nn.Module):
         weights, biases, activations = layers_of(self)
         return self.through(x, weights, biases, activations)
 
+    def first_layers(self, n_outputs: int) -> tuple[list[th.Tensor], list[th.Tensor], Iterable[Any]]:
+        """Its layers, for its first outputs alone. With many actions, P's entries are most of a trunk's work."""
+        (*weights, weight), (*biases, bias), activations = layers_of(self)
+        return [*weights, weight[:, :n_outputs]], [*biases, bias[:n_outputs]], activations
+
     def through(
         self, x: Any, weights: Iterable[Any], biases: Iterable[Any], activations: Iterable[Any], ops: Kernels = TORCH
     ) -> Any:
