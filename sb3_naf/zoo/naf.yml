@@ -12,6 +12,7 @@ LunarLanderContinuous-v3:
 HalfCheetah-v4: &locomotion
   n_timesteps: 100000
   learning_rate: lin_4e-3
+  learning_starts: 5000  # with fewer random steps, a cheetah can learn to run on its back
   gradient_steps: 1
   policy_kwargs: "dict(net_arch=[128, 128], activation_fn=nn.SiLU)"
 Hopper-v4: *locomotion
