@@ -30,21 +30,21 @@ def is_stock(part: Any) -> bool:
     """Whether it runs no code of the user's, who may count on that being called."""
     kind = type(part)
     is_patched = any(callable(getattr(kind, name, None)) for name in vars(part) if name != "optimizer_class")
-    is_hooked = isinstance(part, nn.Module) and fast.has_hooks(part)
-    return (kind in _PLAIN_LAYERS or kind.__module__.startswith(_LIBRARIES)) and not (is_patched or is_hooked)
+    return (kind in _PLAIN_LAYERS or kind.__module__.startswith(_LIBRARIES)) and not is_patched
 
 
 class _Tape:
-    """A recording, which holds while the modules have the very tensors that it read."""
+    """A recording, which holds while the modules have the very tensors that it read, and no hooks."""
 
     def __init__(self, recording: fast.Recording, layout: Any, root: nn.Module):
         self.play, self.layout = recording.play, layout
+        self._has_hooks = fast.hook_check(root.modules())
         places = list(_places(root, {id(tensor) for tensor in recording.tensors}))
         self._tables, self._names = [table for table, _ in places], [name for _, name in places]
         self._members = [table[name] for table, name in places]
 
     def holds(self) -> bool:
-        return all(map(is_, map(dict.get, self._tables, self._names), self._members))
+        return all(map(is_, map(dict.get, self._tables, self._names), self._members)) and not self._has_hooks()
 
 
 def _places(module: nn.Module, wanted: set[int]) -> Iterator[tuple[dict[str, Any], str]]:
@@ -87,19 +87,19 @@ class Tapes:
         if len(self._counts) >= _MOST_KEYS:
             self.clear()
         self._counts[key] += 1
-        if self._counts[key] != PATIENCE or not _can_record(root):
-            return function(*inputs)
-        results = []
+        if self._counts[key] == PATIENCE and _can_record(root):
+            layouts = []
 
-        def flat(*given: th.Tensor) -> list[th.Tensor]:
-            results.append(function(*_put_together(layout, iter(given))))
-            results.append(_taken_apart(results[0], outputs := list[th.Tensor]()))
-            return outputs
+            def flat(*given: th.Tensor) -> list[th.Tensor]:
+                layouts.append(
+                    _taken_apart(function(*_put_together(layout, iter(given))), results := list[th.Tensor]())
+                )
+                return results
 
-        # Aliases, or one tensor given twice would be recorded as one input.
-        if (recording := fast.record(flat, *(tensor.detach() for tensor in tensors))) is not None:
-            self.recorded[key] = _Tape(recording, results[1], root)
-        return results[0]
+            # Aliases, or one tensor given twice would be recorded as one input.
+            if (recording := fast.record(flat, *(tensor.detach() for tensor in tensors))) is not None:
+                self.recorded[key] = _Tape(recording, layouts[0], root)
+        return function(*inputs)
 
 
 def _taken_apart(value: Any, tensors: list[th.Tensor]) -> tuple[Any, ...]:
@@ -125,4 +125,5 @@ def _put_together(layout: tuple[Any, ...], tensors: Iterator[th.Tensor]) -> Any:
 
 def _can_record(root: nn.Module) -> bool:
     on_cpu = all(tensor.device.type == "cpu" for tensor in root.parameters())
-    return on_cpu and not th.is_autocast_enabled("cpu") and all(map(is_stock, root.modules()))
+    is_plain = all(map(is_stock, root.modules())) and not fast.hook_check(root.modules())()
+    return on_cpu and is_plain and not th.is_autocast_enabled("cpu")

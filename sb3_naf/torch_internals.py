@@ -3,8 +3,10 @@ All that leans on torch's private parts, for speed alone. Each piece stands behi
 torch drops it; ``tests/test_torch_internals.py`` then fails and says which.
 """
 
+import threading
 import warnings
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +15,8 @@ from torch import nn
 from torch.optim.adam import adam
 
 M = TypeVar("M", bound=type[nn.Module])
+# Tracing patches nn.Module and the warnings for a while, and two threads would undo that in the wrong order.
+_TRACING = threading.RLock()
 
 
 def plain_for_each(name: str) -> Callable[..., Any]:
@@ -134,16 +138,22 @@ def trace(function: Callable[..., Any], *example: Any) -> Any:
     """``torch.compile`` cannot see through ``autograd.grad``, so this records a function's operations first."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    return make_fx(function)(*example)
+    with _TRACING:
+        return make_fx(function)(*example)
 
 
 def tables_of(module: nn.Module) -> list[dict[str, Any]]:
     return [vars(module)[name] for name in ("_modules", "_parameters", "_buffers")]
 
 
-def has_hooks(module: nn.Module) -> bool:
-    own = [table for name, table in vars(module).items() if name.endswith("hooks") and "state_dict" not in name]
-    return any(own) or any(weights._backward_hooks for weights in module.parameters(recurse=False))
+def hook_check(modules: Iterable[nn.Module]) -> Callable[[], bool]:
+    """A quick test of whether any of them, or of their own parameters, has a hook."""
+    names = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    tables, weights = [], []
+    for module in modules:
+        tables += [vars(module).get(name) for name in names]
+        weights += [weight for weight in module.parameters(recurse=False) if weight.requires_grad]
+    return lambda: any(tables) or any(map(attrgetter("_backward_hooks"), weights))
 
 
 class Recording(NamedTuple):
@@ -178,17 +188,17 @@ def _simplify(traced: Any) -> None:
 
 
 def record(function: Callable[..., list[th.Tensor]], *inputs: th.Tensor) -> Recording | None:
-    """Call a function once, and give its recording if TorchScript's interpreter can play that."""
-    traced = trace(function, *inputs)
-    _simplify(traced)
-    tensors = [getattr(traced, node.target) for node in traced.graph.nodes if node.op == "get_attr"]
-    for node in traced.graph.nodes:
-        node.target = getattr(node.target, "overloadpacket", node.target)
-        node.kwargs = {name: value for name, value in node.kwargs.items() if name not in ("device", "pin_memory")}
-    traced.recompile()
+    """A function's recording, if TorchScript's interpreter can play it. The call that makes it uses up no draws."""
     try:
-        with warnings.catch_warnings():
+        with _TRACING, th.random.fork_rng(devices=[]), warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            traced = trace(function, *inputs)
+            _simplify(traced)
+            tensors = [getattr(traced, node.target) for node in traced.graph.nodes if node.op == "get_attr"]
+            for node in traced.graph.nodes:
+                node.target = getattr(node.target, "overloadpacket", node.target)
+                node.kwargs = {k: v for k, v in node.kwargs.items() if k not in ("device", "pin_memory")}
+            traced.recompile()
             forward = th.jit.script(traced).forward
         optimise, inference = th._C._set_graph_executor_optimize, th._C._InferenceMode
     except (AttributeError, RuntimeError):

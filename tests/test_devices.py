@@ -1,4 +1,4 @@
-"""No tensor is made on the wrong device. A GPU is seldom at hand, so ``meta`` plays one, with real numbers behind it."""
+"""No tensor is made on the wrong device. ``meta`` plays a GPU, with real numbers behind it."""
 
 import numpy as np
 import pytest

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from gymnasium import spaces
 
 from sb3_naf import NAC, NAF, tapes
 from sb3_naf.naf.objectives import NAFObjective
-from tests.toys import NAF_CASE, observations
+from tests.toys import NAF_CASE, VECTOR, Case, greedy, observations
 
 NEVER = 10**9
 
@@ -55,11 +56,40 @@ def test_a_users_objective_is_called_at_every_update(monkeypatch):
     assert len(calls) == model._n_updates > 5
 
 
-def test_so_is_a_users_hook(monkeypatch):
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(4, start=1),
+        spaces.MultiBinary(3),
+        spaces.Box(-1, 1, (2, 2), np.float64),
+        spaces.Dict(x=VECTOR, y=spaces.MultiDiscrete([2, 3])),
+    ],
+    ids=lambda space: type(space).__name__,
+)
+def test_other_observations_give_the_same_model_whether_or_not_they_can_be_taped(space, monkeypatch):
+    case, policy = Case(NAC, spaces.MultiDiscrete([2, 3])), "MultiInputPolicy" if space.shape is None else "MlpPolicy"
+    assert_identical(
+        *(trained(monkeypatch, n, lambda: case.model(case.env(space), policy).learn(15)) for n in (3, NEVER))
+    )
+
+
+def test_threads_may_share_a_policy_while_it_is_taped(monkeypatch):
+    policy, rows, call = NAF_CASE.model().policy, observations(VECTOR), th.nn.Module.__call__
+    expected = greedy(policy, rows)
+    monkeypatch.setattr(tapes, "PATIENCE", 3)
+    sizes = [2, 3, 4, 5] * 20
+    with ThreadPoolExecutor(4) as pool:
+        for size, actions in zip(sizes, pool.map(lambda size: greedy(policy, rows[:size]), sizes), strict=True):
+            np.testing.assert_allclose(actions, expected[:size], atol=1e-4)
+    assert policy.tapes.recorded and th.nn.Module.__call__ is call
+
+
+def test_a_hook_is_called_at_every_update_even_if_it_comes_after_the_tape(monkeypatch):
     model, calls = NAF_CASE.model(imagination=False, policy_kwargs={"activation_fn": th.nn.Tanh}), []
+    assert trained(monkeypatch, 2, lambda: model.learn(10)).learner.updater.tapes.recorded
     model.q_net.value_net.activations[0].register_forward_hook(lambda *args: calls.append(1))
-    trained(monkeypatch, 2, lambda: model.learn(25))
-    assert len(calls) == model._n_updates > 5
+    model.learn(10, reset_num_timesteps=False)
+    assert len(calls) == 10
 
 
 def shifted(policy):

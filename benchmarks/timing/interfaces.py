@@ -77,7 +77,7 @@ def learning(scale):
         ("3 readings, 50 actions", partial(Plant, 3, 50), 1, 0, 200),
         ("300 readings, 50 actions", partial(Plant, *LARGE), 1, 0, 400),
         ("300 readings, 50 actions, after a log, 16 environments", partial(Plant, *LARGE), 16, 1000, 4000),
-        ("84×84 images", Camera, 1, 0, 110),
+        ("images", Camera, 1, 0, 110),
     ):
         log = log_of(make_env(), n_rows) if n_rows else None
         ours, peer = (partial(build(kind, make_env, n_envs, log).learn, int(n_steps * scale)) for kind in (NAF, SAC))

@@ -1,13 +1,15 @@
 """The command makes, keeps and resumes its runs, and every method in this environment works."""
 
+from argparse import Namespace
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from benchmarks import plan, store, worker
+from benchmarks import plan, store, timing, worker
 from benchmarks.__main__ import main
 from benchmarks.methods import LEARNING_CODE, METHODS, PACKAGE
+from benchmarks.report import timing as shown
 from benchmarks.runs import Run, measure
 from benchmarks.study import data
 from benchmarks.study.experiments import EXPERIMENTS, Study
@@ -134,3 +136,9 @@ def test_corruption_replaces_the_stated_share_by_the_worst_action(cache):
     policy = data.agent(cache / "quick", "CartPole-v1").policy
     taken, other = (policy.q_value(demos.observations, actions) for actions in (demos.actions, 1 - demos.actions))
     assert np.mean(taken < other) == pytest.approx(0.3, abs=0.03)
+
+
+def test_the_interfaces_are_timed_and_shown():
+    rows = timing.PARTS["interfaces"](Namespace(quick=True))
+    assert len({row["call"] for row in rows}) == len(rows) > 20
+    assert shown.interfaces(rows).count("\n") == len(rows) + 1
