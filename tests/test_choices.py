@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
 from sb3_naf import NAC, record_demonstrations
-from sb3_naf.envs.toy_minecraft import LONG_PATH
+from sb3_naf.envs.toy_minecraft import LONG_PATH, RIGHT, UP
 from sb3_naf.learning import losses
 from sb3_naf.learning.auditions import hold_audition
 from tests.toys import NAC_CASE, greedy, random_demos
@@ -103,11 +103,11 @@ def test_trained_choices_act_only_once_they_have_done_as_well_in_the_model(is_be
     np.testing.assert_array_equal(greedy(model, states), -np.sign(states))
 
 
-def test_a_reward_that_only_varies_at_the_end_is_exact_until_then():
-    env = gym.make("sb3_naf/ToyMinecraft-v0")
-    moves = iter(LONG_PATH * 5)
-    demos = [random_demos(env, 10), record_demonstrations(lambda obs: next(moves), env, 5)]
+def test_a_reward_that_only_varies_at_the_end_is_exact_even_for_its_rarer_value():
+    env, moves = gym.make("sb3_naf/ToyMinecraft-v0"), iter(LONG_PATH * 30 + (UP, RIGHT))
+    demos = record_demonstrations(lambda obs: next(moves), env, 31)
     machine = NAC("MlpPolicy", env, demonstrations=demos, offline_steps=1, seed=0).learn(0).learner.planner.machine
-    steps, worlds = [th.randn(2, 50, size) for size in (2, 4, 2)], machine.draw(2)
-    running, last = (machine.reward.undo(worlds.outcome(*steps, ended)[0]) for ended in (0, 1))
-    assert running.abs().max() < 1e-6 and -1e-6 < last.min() < last.max() < 1 + 1e-6
+    goal_and_water = machine.state.forward(th.tensor([[6.0, 3], [1, 2]])).float().expand(2, -1, -1)
+    for ended, expected in ((0, [0, 0]), (1, [1, 0])):
+        rewards = machine.draw(2).outcome(th.randn(2, 2, 2), th.randn(2, 2, 4), goal_and_water, ended)[0]
+        np.testing.assert_allclose(machine.reward.undo(rewards)[..., 0], [expected] * 2, atol=1e-6)

@@ -130,7 +130,7 @@ class Study:
         )
         scoring = {"n_episodes": 1, "outcome": shortness, "extras": greedy_path}
         others = self._compare("toy", datasets, list(ALGORITHMS)[1:], range(5), online=online, **scoring)
-        return [*self._compare("toy", datasets, ["NAC"], range(20), online=online[:6], **scoring), *others]
+        return [*self._compare("toy", datasets, ["NAC"], range(20), online=online, **scoring), *others]
 
     def agent(self):
         return self._compare("agent", named(DRIVING, 0, 150_000), ALGORITHMS, range(5), online=(*ONLINE, 7500))

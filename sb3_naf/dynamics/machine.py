@@ -8,6 +8,7 @@ from torch import nn
 
 from sb3_naf.dynamics import ending
 from sb3_naf.dynamics.delays import useful_history
+from sb3_naf.dynamics.prizes import Prizes, no_table, table_of
 from sb3_naf.dynamics.regression import Functions, Regression
 from sb3_naf.dynamics.rewards import FittedDraws, FittedReward, KnownReward, RewardFunction
 from sb3_naf.dynamics.settings import Modelling
@@ -28,7 +29,7 @@ class Worlds(NamedTuple):
     #: The offset and the gain that standardise an action.
     action: tuple[th.Tensor, th.Tensor]
     bounds: tuple[th.Tensor, th.Tensor]
-    steady: th.Tensor | None
+    prizes: Prizes | None
 
     def step(self, states: th.Tensor, actions: th.Tensor, disturbances: th.Tensor | float = 0.0) -> th.Tensor:
         inputs = th.cat((states, th.addcmul(self.action[0], actions, self.action[1])), -1)
@@ -43,9 +44,8 @@ class Worlds(NamedTuple):
         if self.ending is None:
             return rewards, th.zeros_like(rewards)
         ended = (ending.features(next_states, rewards) @ self.ending).sigmoid() if ended is None else ended
-        if self.steady is not None:
-            usual, least, most = self.steady
-            rewards, bonus = usual, (rewards + bonus).clamp(least, most) - usual
+        if self.prizes is not None:
+            rewards, bonus = self.prizes(next_states)
         return rewards + ended * bonus, ended
 
 
@@ -73,7 +73,7 @@ class Machine(nn.Module):
     read: th.Tensor
     ending: th.Tensor
     end_rate: th.Tensor
-    steady: th.Tensor
+    prize_table: th.Tensor
     unexplained: th.Tensor
     error: th.Tensor
 
@@ -102,9 +102,7 @@ class Machine(nn.Module):
         self.register_buffer("ending", ending.features(th.zeros(n_states), th.zeros(1)).zero_()[:, None])
         #: The share of the steps that ended an episode.
         self.register_buffer("end_rate", th.zeros(()))
-        #: If only an episode's last reward varies: the others' value, and its least and greatest. Else NaN. A fit's
-        #: small errors, paid at every step, would outweigh such a goal.
-        self.register_buffer("steady", th.full((3,), th.nan))
+        self.register_buffer("prize_table", no_table(n_states))
         #: The share that the model takes for outliers.
         self.register_buffer("unexplained", th.zeros(()))
         #: The mean error over ``test_steps`` on held-out episodes: of the readings or the reward, whichever is worse.
@@ -228,8 +226,9 @@ class Machine(nn.Module):
             reward = KnownReward(self.reward_fn, (self.state, self.action, self.reward), self.read, self.settings.nudge)
         action = (-self.action.mean / self.action.unit).float(), (1 / self.action.unit).float()
         ends = self.ending if self.ending.any() else None
-        steady = None if self.steady.isnan().any() or self.reward_fn is not None else self.steady
-        return Worlds(changes._replace(weights=weights), reward, ends, action, self.bounds(), steady)  # type: ignore[arg-type]
+        has_prizes = self.reward_fn is None and not self.prize_table[0, 0].isnan()
+        paid = Prizes(self.prize_table) if has_prizes else None
+        return Worlds(changes._replace(weights=weights), reward, ends, action, self.bounds(), paid)  # type: ignore[arg-type]
 
     def _known_reward(self, steps: Transitions) -> KnownReward:
         """The user's reward, after finding which entries it reads: each of those costs a call in every update."""
@@ -245,9 +244,7 @@ class Machine(nn.Module):
 
     def _fit_ending(self, steps: Transitions) -> None:
         self.ending, self.end_rate = th.zeros_like(self.ending), steps.terminated.mean().float()
-        running, last = steps.rewards[steps.terminated == 0], steps.rewards[steps.terminated > 0]
-        is_steady = len(last) and len(running.unique()) == 1
-        self.steady = th.stack((running[0], *last.aminmax())).float() if is_steady else th.full((3,), th.nan)
+        self.prize_table = table_of(steps)
         if steps.terminated.any():
             if self.sizes:
                 steps = _with_fixed_starts(steps)

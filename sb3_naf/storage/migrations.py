@@ -70,7 +70,7 @@ def migrated_machine(saved: dict[str, th.Tensor], blank: dict[str, th.Tensor]) -
     if "ending" not in saved:
         return saved
     ending = th.cat((saved["ending"], blank["ending"][len(saved["ending"]) :]))
-    return {name: blank[name] for name in ("end_rate", "unexplained", "steady")} | saved | {"ending": ending}
+    return {name: blank[name] for name in ("end_rate", "unexplained", "prize_table")} | saved | {"ending": ending}
 
 
 def _from_1(data: dict[str, Any]) -> None:
