@@ -72,7 +72,7 @@ class Tapes:
 
     def __call__(self, root: nn.Module, function: Callable[..., Any], *inputs: Any, key: Hashable = None) -> Any:
         """
-        ``function(*inputs)``, which must not read a tensor's value in Python. Its results have no gradient.
+        ``function(*inputs)``, which must not read a tensor's value in Python. Its results may be inference tensors.
 
         :param root: Holds every other tensor that the function reads
         :param inputs: Tensors and hashable constants, in any tuples and dicts

@@ -4,6 +4,7 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -11,7 +12,7 @@ from gymnasium import spaces
 
 from sb3_naf import NAC, NAF, tapes
 from sb3_naf.naf.objectives import NAFObjective
-from tests.toys import NAF_CASE, VECTOR, Case, greedy, observations
+from tests.toys import NAF_CASE, VECTOR, Case, greedy, observations, random_demos
 
 NEVER = 10**9
 
@@ -34,9 +35,12 @@ def test_taped_updates_and_actions_are_the_plain_ones_to_the_last_bit(case, monk
     assert_identical(taped, plain)
 
 
-def test_so_are_rehearsals_across_a_new_fit(monkeypatch):
+@pytest.mark.parametrize("has_log", [False, True])
+def test_so_are_rehearsals_across_a_new_fit(has_log, monkeypatch):
+    log = random_demos(gym.make("Pendulum-v1"), 1) if has_log else None
+
     def train():
-        return NAF("MlpPolicy", "Pendulum-v1", gradient_steps=4, seed=0).learn(16)
+        return NAF("MlpPolicy", "Pendulum-v1", demonstrations=log, offline_steps=20, gradient_steps=4, seed=0).learn(16)
 
     taped, plain = (trained(monkeypatch, n, train) for n in (3, NEVER))
     assert taped.learner.planner.rehearsal.tapes.recorded and len(taped.knowledge.errors) > 1

@@ -67,7 +67,9 @@ class Rehearsal(Objective):
         if units.reward_fn is None and not policy.limits:  # both read values in Python
             run = partial(self.tapes, policy, run)
         stage = self.stage(machine, worlds, units)
-        features, best, actions, returns, slopes, last, alive = run(stage, start.states, probes, disturbances)
+        # Copies, since a tape's results can be neither edited nor learnt from.
+        results = run(stage, start.states, probes, disturbances)
+        features, best, actions, returns, slopes, last, alive = map(th.clone, results)
         goes_on = (th.rand_like(last[..., 0]) < alive[:, -1, :, 0]) & start.is_sure
         starts.go_on_from(last[: shape[0]][goes_on[: shape[0]]])
         alive = alive[:, :-1]
