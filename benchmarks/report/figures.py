@@ -24,9 +24,13 @@ def draw(axis, cell, label, index):
     draw_curve(axis, cell.steps[: curves.shape[1]], curves, label, index)
 
 
+def _has_curve(cells):
+    return any((name, None) in cells for name in plan.OURS) or bool(family(cells, (*LEARNING_PEERS, *TUNERS)))
+
+
 def learning_curves(cells):
     """Ours with default settings, and each peer's best variant."""
-    cells = {name: own for name, own in cells.items() if family(own, NAMES)}
+    cells = {name: own for name, own in cells.items() if _has_curve(own)}
     figure, axes = grid(len(cells))
     for axis, (name, own) in zip(axes, cells.items(), strict=False):
         lows = []
