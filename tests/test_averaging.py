@@ -6,12 +6,14 @@ import torch as th
 
 from sb3_naf import NAC, NAF
 from sb3_naf.baselines import QLearning
-from tests.toys import NAF_CASE, VECTOR, greedy, observations, only
+from tests.toys import NAC_CASE, NAF_CASE, VECTOR, greedy, observations, only
 
 OBS = observations(VECTOR)
 
 
 def trained(case, **settings):
+    # Rehearsed choices are copied after an audition, and not averaged, so the two networks would agree.
+    settings |= case.model_free if case is NAC_CASE else {}
     return case.model(demonstrations=case.demos(), learning_rate=3e-2, **settings).learn(0)
 
 

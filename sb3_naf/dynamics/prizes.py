@@ -20,9 +20,13 @@ class Prizes(NamedTuple):
 
     table: th.Tensor
 
+    @property
+    def usual(self) -> th.Tensor:
+        return self.table[0, -1]
+
     def __call__(self, next_states: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """The reward if the episode goes on, and what its end would add."""
-        ends, prizes, usual = self.table[:, :-2], self.table[:, -2:-1], self.table[0, -1]
+        ends, prizes, usual = self.table[:, :-2], self.table[:, -2:-1], self.usual
         nearest = (ends.square().sum(1) - 2 * next_states.detach() @ ends.T).argmin(-1)
         return usual, prizes[nearest] - usual
 

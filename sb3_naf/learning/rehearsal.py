@@ -161,6 +161,8 @@ class Rehearsal(Objective):
         # that lie above all that can be earned, and drop the pole on the way.
         if stage.worlds.ending is not None and self.settings.gamma < 1:
             most, usual = rewards.detach().max(), rewards.detach().median()
+            if stage.worlds.prizes is not None:  # most imagined steps may be ends, which pay nothing
+                usual = stage.to_values(stage.worlds.prizes.usual.view(1))
             is_capped = (most > 0) & (most < 2 * usual) & (values > most / (1 - self.settings.gamma))
             values = values.where(~is_capped, most / (1 - self.settings.gamma))
         return features, rewards, ended, values
