@@ -29,7 +29,7 @@ _MOST_KEYS = 64
 def is_stock(part: Any) -> bool:
     """Whether it runs no code of the user's, who may count on that being called."""
     kind = type(part)
-    is_patched = any(callable(getattr(kind, name, None)) for name in vars(part) if name != "optimizer_class")
+    is_patched = any(callable(getattr(kind, name, None)) for name in vars(part))
     return (kind in _PLAIN_LAYERS or kind.__module__.startswith(_LIBRARIES)) and not is_patched
 
 

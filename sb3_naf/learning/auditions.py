@@ -4,6 +4,7 @@ rehearsal then makes the policy worse. Whole episodes in the model show that, si
 """
 
 import torch as th
+from torch.nn import functional as F
 
 from sb3_naf.dynamics.machine import Machine
 from sb3_naf.dynamics.starts import Starts
@@ -26,7 +27,7 @@ def hold_audition(machine: Machine, starts: Starts, units: Units, plan: Choosing
         states.append(worlds.step(states[-1], actions[-1], disturbance))
     steps = (th.cat(column, 1) for column in (states[:-1], actions, states[1:]))
     rewards, ended = (part.view(2, plan.audition_steps, -1) for part in worlds.outcome(*steps))
-    alive = (1 - ended).cumprod(1).roll(1, 1).index_fill_(1, th.tensor([0]), 1.0)
+    alive = F.pad((1 - ended[:, :-1]).cumprod(1), (0, 0, 1, 0), value=1.0)
     # Undiscounted, as a user scores them: a discount would excuse an episode that takes half as long again.
     new, old = (alive * machine.reward.undo(rewards)).sum((1, 2)).tolist()
     if new >= old - plan.audition_slack * abs(old):

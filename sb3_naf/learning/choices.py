@@ -68,7 +68,7 @@ class ChoiceRehearsal(Rehearsal):
     ) -> tuple[th.Tensor, th.Tensor]:
         """States and actions as (worlds, time, starts x choices, ...). A start's paths share their disturbances."""
         plan, (worlds, to_features, _) = self.settings.choosing, stage
-        factors = th.tensor([factor for factor, size in enumerate(units.sizes) for _ in range(size)])
+        factors = th.repeat_interleave(th.tensor(units.sizes))
         choices = greedy.unsqueeze(1).repeat(plan.n_worlds, len(factors), 1)
         choices[:, th.arange(len(factors)), factors] = th.cat([th.arange(size) for size in units.sizes])
         states, actions = [first.repeat_interleave(len(factors), 0).expand(plan.n_worlds, -1, -1)], list[th.Tensor]()

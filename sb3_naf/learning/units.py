@@ -6,6 +6,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
+from torch.nn import functional as F
 
 from sb3_naf.actions import factor_sizes, first_choices, model_width
 from sb3_naf.demonstrations import arrays
@@ -69,8 +70,7 @@ class Units:
 
     def marks(self, choices: th.Tensor) -> th.Tensor:
         """Choices that count from 0, as the model takes them."""
-        pairs = zip(choices.split(1, 1), self.sizes, strict=True)
-        return 2.0 * th.cat([choice == th.arange(size) for choice, size in pairs], 1) - 1
+        return 2.0 * th.cat([F.one_hot(*pair) for pair in zip(choices.unbind(1), self.sizes, strict=True)], 1) - 1
 
     def coded(self, actions: th.Tensor) -> th.Tensor:
         """The same for any actions of the replay buffer."""
