@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
-from benchmarks.methods import METHODS, sb3
+from benchmarks.methods import LONG_RUN, METHODS, sb3
 from benchmarks.runs import Run
 
 SEEDS = range(5)
@@ -56,6 +56,7 @@ def full_plan(tasks):
     # FERMI's twins are nearly one machine, so only the first is learnt without a log.
     machines = [task for task in logged if "noisy" in task.logs]
     gym_tasks, from_logs = of_kind(tasks, "classic", "locomotion"), of_kind(tasks, "logs")
+    locomotion = of_kind(tasks, "locomotion")
     beam, pendulum, first = [tasks["BeamSteering"]], [tasks["Pendulum"]], SEEDS[:1]
     several_actions = [tasks[name] for name in ("Reacher", "LunarLanderContinuous", "HalfCheetah", "Hopper")]
     return [
@@ -77,7 +78,8 @@ def full_plan(tasks):
         *runs(beam, OURS, range(10)),
         *runs(pendulum, OURS, range(20)),
         *runs(gym_tasks, OURS),
-        *runs(of_kind(tasks, "locomotion"), ["NAF, zoo settings"]),
+        *runs([*locomotion, tasks["LunarLanderContinuous"]], ["NAF, zoo settings"]),
+        *(run._replace(budget=LONG_RUN) for run in runs(locomotion, ["NAF, zoo settings, long run"], first)),
         *runs(of_kind(tasks, "discrete"), ["NAC", "DQN"]),
         *runs(from_logs, ["Random policy"], first),
         *runs(from_logs, [*OURS, *CLONES], logs=every_log),

@@ -32,6 +32,7 @@ DROQ = {
     "policy_kwargs": {"dropout_rate": 0.01, "layer_norm": True},
 }
 SMALL_SAC = {"learning_rate": 1e-3, "batch_size": 128, "tau": 0.03, "policy_kwargs": {"net_arch": [64, 64]}}
+LONG_RUN = 300_000
 ZOO = ("SAC", "TQC", "TD3", "DDPG", "CrossQ")
 # The zoo's settings were tuned for long runs, so its peers also run as a user with few steps would set them.
 ZOO_VARIANTS = {"": {}, ", short warm-up": {"learning_starts": 100}, ", 10 updates": {"gradient_steps": 10}}
@@ -46,12 +47,16 @@ def scaling(task):
     return {"standardise": task.env_id.startswith("benchmarks/")}
 
 
-def zoo(name, variant):
+def zoo(name, variant="", **changes):
     def settings(task):
         entry = sb3.zoo_entry(name.lower(), task.env_id)
-        return {"algorithm": name.lower(), **scaling(task), **entry, **ZOO_VARIANTS[variant]}
+        return {"algorithm": name.lower(), **scaling(task), **entry, **ZOO_VARIANTS[variant], **changes}
 
     return Method(name + variant, sb3.zoo, settings)
+
+
+def our_zoo(algorithm, name, **changes):
+    return replace(zoo(algorithm, **changes), name=f"{algorithm}, {name}", source=LEARNING_CODE, ours=True)
 
 
 def clone(name, loss):
@@ -83,8 +88,10 @@ METHODS = {
         Method("Bayesian optimisation", bayes.BayesianOptimisation, max_steps=100, source=(bayes.__file__,)),
         Method("DroQ", sb3.sbx_sac, lambda task: DROQ | scaling(task), venv=".venv-sbx"),
         *(zoo(name, variant) for name in ZOO for variant in ZOO_VARIANTS),
-        zoo("DQN", ""),
-        replace(zoo("NAF", ""), name="NAF, zoo settings", source=LEARNING_CODE, ours=True),
+        zoo("DQN"),
+        our_zoo("NAF", "zoo settings"),
+        # The learning rate falls over the whole run, so this is no continuation of the shorter one.
+        our_zoo("NAF", "zoo settings, long run", n_timesteps=LONG_RUN),
         clone("Mean cloning", "mean"),
         clone("Median cloning", "median"),
         d3rlpy("IQL", (5000, 10_000, 20_000), algorithm="IQL"),

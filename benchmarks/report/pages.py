@@ -23,7 +23,7 @@ def blocks(results):
     return {
         "headline": tables.headline(cells),
         **{kind: tables.tables(cells, [kind]) for kind in (*MACHINES, "classic", "discrete")},
-        "locomotion": tables.tables(cells, ["locomotion"], steps=(25_000, 50_000, 100_000)),
+        "locomotion": tables.tables(cells, ["locomotion"], steps=(25_000, 50_000, 100_000, 300_000)),
         "machines' logs": tables.tables(cells, MACHINES, with_log=True, steps=(0, 25, 100, 300, 1000)),
         "logs": tables.tables(cells, ["logs"], with_log=True, steps=(0, 2000, 20_000)),
         "checks": tables.tables(cells, ["checks"], with_log=True, steps=(0, 1000, 5000, 20_000)),
