@@ -10,6 +10,8 @@ SEEDS = range(5)
 # These run on every task and from every log. One that is given `reward_fn=True` skips the tasks that have none.
 OURS = ("NAF", "NAC", "NAF with reward_fn")
 STRONGEST, STOCK = ("DroQ", "CrossQ"), ("SAC", "TQC", "TD3", "DDPG")
+# With NAF's widths and batch, its step is the cheapest of any peer's.
+QUICKEST = "Small SBX SAC"
 OFFLINE, SMALL = ("TD3+BC", "IQL"), ("Small IQL", "Small TD3+BC", "Small AWAC", "Small SAC")
 CLONES = ("Mean cloning", "Median cloning")
 SHORT = 1000
@@ -75,6 +77,7 @@ def full_plan(tasks):
         *runs([tasks["Tank"]], ["NAF, history=4"], SEEDS, SHORT, logs=slice(1)),
         *runs(of_kind(tasks, "limits"), ["NAF, history=4, level limited"], range(20), logs=every_log),
         *runs(of_kind(tasks, "faults"), ["NAF"]),
+        *runs([*machines, *of_kind(tasks, "classic")], [QUICKEST]),
         *runs(beam, OURS, range(10)),
         *runs(pendulum, OURS, range(20)),
         *runs(gym_tasks, OURS),

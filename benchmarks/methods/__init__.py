@@ -87,6 +87,7 @@ METHODS = {
         Method("SVD", svd.ResponseMatrix, source=(svd.__file__,)),
         Method("Bayesian optimisation", bayes.BayesianOptimisation, max_steps=100, source=(bayes.__file__,)),
         Method("DroQ", sb3.sbx_sac, lambda task: DROQ | scaling(task), venv=".venv-sbx"),
+        Method("Small SBX SAC", sb3.sbx_sac, lambda task: SMALL_SAC | scaling(task), venv=".venv-sbx"),
         *(zoo(name, variant) for name in ZOO for variant in ZOO_VARIANTS),
         zoo("DQN"),
         our_zoo("NAF", "zoo settings"),

@@ -12,7 +12,7 @@ from benchmarks.store import stamp
 from benchmarks.tasks import load_tasks
 
 TASKS = load_tasks()
-LEARNING_PEERS, TUNERS = (*plan.STRONGEST, *plan.STOCK), ("SVD", "Bayesian optimisation")
+LEARNING_PEERS, TUNERS = (*plan.STRONGEST, *plan.STOCK, plan.QUICKEST), ("SVD", "Bayesian optimisation")
 OLD, RANDOM = ("Old controller", None), ("Random policy", None)
 
 
