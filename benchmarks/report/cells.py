@@ -32,22 +32,40 @@ class Cell:
     def final(self):
         return self.at(self.budget)
 
+    def _verdicts(self):
+        """Each seed's run, and whether each of its scores is at the threshold."""
+        for run in self.runs:
+            scores = run["scores"][: np.searchsorted(run["steps"], self.budget) + 1]
+            yield run, [score >= run["threshold"] for score in scores]
+
     def held(self, clock="steps"):
         """What each seed had spent at the first of three evaluations in a row at its threshold, or infinity."""
-        spent = []
-        for run in self.runs:
-            reached = [
-                score >= run["threshold"] for score in run["scores"][: np.searchsorted(run["steps"], self.budget) + 1]
-            ]
-            starts = [i for i in range(len(reached) - HOLD + 1) if all(reached[i : i + HOLD])]
-            spent.append(run[clock][starts[0]] if starts else np.inf)
-        return spent
+        starts = [(run, _first_held(reached)) for run, reached in self._verdicts()]
+        return [np.inf if start is None else run[clock][start] for run, start in starts]
+
+    def n_kept(self):
+        """The seeds that held the threshold, and never fell below it after that."""
+        return sum((i := _first_held(reached)) is not None and all(reached[i:]) for _, reached in self._verdicts())
+
+    def soonest(self, clock):
+        """As ``held``, but a seed that never did gives the least that it could have spent, had its run gone on."""
+        return [
+            run[clock][min(_first_held(reached + [True] * HOLD), len(reached) - 1)] for run, reached in self._verdicts()
+        ]
+
+    def lowest_from(self, step):
+        """The lowest score of any seed from that step on, if they got there."""
+        return min((score for later in self.steps if later >= step for score in self.at(later)), default=None)
 
     def cost_over(self, old):
         """Each seed's cost of learning, as a multiple of the old controller's on the same machine and steps."""
         theirs = dict(zip(old.each("seed"), old.at(self.budget, "costs"), strict=False))
         pairs = zip(self.each("seed"), self.at(self.budget, "costs"), strict=False)
         return [cost / theirs[seed] for seed, cost in pairs if theirs.get(seed)]
+
+
+def _first_held(reached):
+    return next((i for i in range(len(reached) - HOLD + 1) if all(reached[i : i + HOLD])), None)
 
 
 def origin(runs):

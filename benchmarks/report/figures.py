@@ -24,22 +24,23 @@ def draw(axis, cell, label, index):
     draw_curve(axis, cell.steps[: curves.shape[1]], curves, label, index)
 
 
-def _has_curve(cells):
-    return any((name, None) in cells for name in plan.OURS) or bool(family(cells, (*LEARNING_PEERS, *TUNERS)))
+def _curves(cells):
+    """By name: ours with default settings, and each peer's best variant."""
+    variants = {
+        name: {k: cell for k, cell in family(cells, [name]).items() if k == name or name not in plan.OURS}
+        for name in NAMES
+    }
+    return {name: group[best(group)] for name, group in variants.items() if group}
 
 
 def learning_curves(cells):
-    """Ours with default settings, and each peer's best variant."""
-    cells = {name: own for name, own in cells.items() if _has_curve(own)}
+    cells = {name: own for name, own in cells.items() if _curves(own)}
     figure, axes = grid(len(cells))
     for axis, (name, own) in zip(axes, cells.items(), strict=False):
         lows = []
-        for index, method in enumerate(NAMES):
-            variants = {k: cell for k, cell in family(own, [method]).items() if k == method or method not in plan.OURS}
-            if variants:
-                cell = variants[best(variants)]
-                draw(axis, cell, method, index)
-                lows.append(cell.curves().mean(0).min())
+        for method, cell in _curves(own).items():
+            draw(axis, cell, method, NAMES.index(method))
+            lows.append(cell.curves().mean(0).min())
         if OLD in own:
             axis.axhline(np.mean(own[OLD].final), color="black", linestyle=":", label="Old controller")
         if TASKS[name].kind != "locomotion":

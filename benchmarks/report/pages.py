@@ -11,7 +11,7 @@ from benchmarks.report.markdown import paragraphs
 from benchmarks.store import RESULTS, ROOT
 from benchmarks.study.experiments import EXPERIMENTS
 
-PAGES = ("README.md", "docs/benchmarks.md", "docs/study.md")
+PAGES = ("README.md", "docs/benchmarks.md", "docs/study.md", "docs/zoo.md")
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.S)
 MACHINES, HEADLINE = ("accelerators", "plants"), ("BeamSteering", "FODO", "Pendulum")
 COMPARISONS = [name for name in EXPERIMENTS if name not in ("tuning", "references")]
@@ -23,6 +23,7 @@ def blocks(results):
     return {
         "headline": tables.headline(cells),
         **{kind: tables.tables(cells, [kind]) for kind in (*MACHINES, "classic", "discrete")},
+        "cpu": tables.cpu_race(cells),
         "locomotion": tables.tables(cells, ["locomotion"], steps=(25_000, 50_000, 100_000, 300_000)),
         "machines' logs": tables.tables(cells, MACHINES, with_log=True, steps=(0, 25, 100, 300, 1000)),
         "logs": tables.tables(cells, ["logs"], with_log=True, steps=(0, 2000, 20_000)),

@@ -14,6 +14,9 @@ from benchmarks.tasks import load_tasks
 TASKS = load_tasks()
 LEARNING_PEERS, TUNERS = (*plan.STRONGEST, *plan.STOCK, plan.QUICKEST), ("SVD", "Bayesian optimisation")
 OLD, RANDOM = ("Old controller", None), ("Random policy", None)
+SHORT_KINDS = ("accelerators", "plants", "classic")
+#: From this step on, a gait should no longer be lost.
+SETTLED = 70_000
 
 
 @cache
@@ -46,15 +49,18 @@ def row(task, cells, key, steps):
     race, metered = learns and task.goal is not None and not steps, OLD in cells and cell.budget > 0
     dips = learns and RANDOM in cells and [worst_dip(curve, cells[RANDOM].final[0]) for curve in cell.curves()]
     longer = sum(run["budget"] > cell.budget for run in cell.runs)
+    lowest = cell.lowest_from(SETTLED) if task.kind == "locomotion" else None
     line = {
         "Log": log and f"{log} ({number(np.mean(cell.each('logged')))})",
         "Method": method,
         "Seeds": f"{len(cell)}, then {longer}" if steps and longer else len(cell),
         "Steps": number(cell.budget),
         "Held from step": race and spread(cell.held(), average=np.median),
+        "Kept by": race and np.isfinite(cell.held()).any() and f"{cell.n_kept()} of {len(cell)}",
         "From CPU second": race and seconds(cell, cell.held("seconds"), np.median),
         **{f"After {step:,}": spread(cell.at(step, partly=True)) for step in steps},
         "Final score": not steps and spread(cell.final),
+        f"Lowest from {SETTLED:,}": lowest is not None and number(lowest),
         "CPU seconds": task.kind == "locomotion" and seconds(cell, cell.at(cell.budget, "seconds"), np.mean),
         "Worst dip": dips and f"{max(dips):.0%}",
         "Cost": metered and spread(cell.cost_over(cells[OLD]), 1),
@@ -109,6 +115,27 @@ def units(cells):
     )
 
 
+def cpu_race(cells):
+    """NAF's median CPU seconds to each threshold, beside the quickest peer's, and beside three by name."""
+    rows = []
+    for task in plan.of_kind(TASKS, *SHORT_KINDS):
+        own = cells.get(task.name, {})
+        if not (peers := family(own, LEARNING_PEERS)) or ("NAF", None) not in own:
+            continue
+        ours = np.median(own["NAF", None].held("seconds"))
+        theirs = {name: np.median(cell.held("seconds")) for name, cell in peers.items()}
+        first = min(theirs, key=theirs.get)
+        line = {"Task": title(task), "NAF": number(ours), "Quickest peer": "none held it"}
+        if np.isfinite(theirs[first]):
+            line["Quickest peer"] = f"{first}: {seconds(peers[first], [theirs[first]], np.median)}"
+            line["Times as fast"] = number(theirs[first] / ours, 1) if np.isfinite(ours) else ""
+        for name in (*plan.STRONGEST, plan.QUICKEST):
+            over = "over " * (name in peers and np.isinf(theirs[name]))
+            line[name] = over + number(np.median(peers[name].soonest("seconds"))) if name in peers else "not run"
+        rows.append(line)
+    return table(rows)
+
+
 def headline(cells):
     """The median steps until the threshold is held, and in brackets the number of seeds."""
     current = stamp()["versions"]["sb3-naf"]
@@ -123,7 +150,7 @@ def headline(cells):
         return f"{name}: {text}" if named else text + " †" * is_old
 
     rows = []
-    for task in plan.of_kind(TASKS, "accelerators", "plants", "classic"):
+    for task in plan.of_kind(TASKS, *SHORT_KINDS):
         if ("NAF", None) in planned()[task.name]:
             own = cells.get(task.name, {})
             ours = {name: soonest({name: own[name, None]} if (name, None) in own else {}, False) for name in plan.OURS}

@@ -1,7 +1,7 @@
-"""The tables of speed, of memory and of `assess`."""
+"""The tables of speed, of memory, of `assess` and of searches."""
 
 from benchmarks.report.cells import origin
-from benchmarks.report.markdown import number, paragraphs, table
+from benchmarks.report.markdown import number, paragraphs, spread, table
 from benchmarks.tasks.held_out import HELD_OUT
 
 WIDTHS = ("64", "256")
@@ -111,7 +111,24 @@ def honesty(pairs):
     return table([*rows, row("All", pairs)])
 
 
+def zoo_search(rows):
+    return table(
+        [
+            {
+                "Environment": row["env"],
+                "Steps": number(row["n_steps"]),
+                "Trials": row["n_trials"],
+                "Defaults": spread(row["defaults"]),
+                "Best trial": number(row["best"]),
+                "Its settings again": spread(row["again"]),
+            }
+            for row in rows
+        ]
+    )
+
+
 SHOWN = {
+    "zoo_search": zoo_search,
     "honesty": honesty,
     "discrete_honesty": honesty,
     "steps": race,

@@ -1,4 +1,4 @@
-"""The measurements of speed, of memory and of `assess`, which are not runs of a learner on a task."""
+"""The measurements of speed, of memory, of `assess` and of searches, which are not runs of a learner on a task."""
 
 import json
 import os
@@ -8,13 +8,13 @@ from contextlib import contextmanager, nullcontext
 import psutil
 
 from benchmarks import store
-from benchmarks.timing import honesty, image_memory, interfaces, loading, speed, threads, zoo_settings
+from benchmarks.timing import honesty, image_memory, interfaces, loading, speed, threads, zoo_search
 
 SPEEDS = speed.steps, speed.discrete_steps, speed.scaling, speed.latency, interfaces.interfaces, threads.threads
 OTHERS = (
     loading.loading,
     image_memory.image_memory,
-    zoo_settings.zoo_settings,
+    zoo_search.zoo_search,
     honesty.honesty,
     honesty.discrete_honesty,
 )
@@ -39,7 +39,7 @@ def measure(args, folder):
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", empty_cache)
         for name in args.parts:
-            with nullcontext() if name == "threads" else one_core():
+            with nullcontext() if name in ("threads", "zoo_search") else one_core():
                 figures = PARTS[name](args)
             print(name, json.dumps(figures, indent=1), flush=True)
             place = {"task": name, "method": args.device, "log": None, "seed": 0, "kind": KIND, "budget": 0}

@@ -255,9 +255,9 @@ class Planner:
     @th.no_grad()
     def revive(self, observations: PyTorchObs) -> None:
         """V's fall from an early model's wild returns can silence all its units, and leave it a constant for good."""
-        for network in (self.units.policy.q_net, self.units.policy.q_net_target):
-            if network.value_net is not None:
-                network.value_net.revive(network.features(observations), self.settings.planning.least_alive)
+        network = self.units.policy.q_net
+        if network.value_net is not None:
+            network.value_net.revive(network.features(observations), self.settings.planning.least_alive)
 
     @th.no_grad()
     def forget_guessed_values(self) -> None:
@@ -269,9 +269,9 @@ class Planner:
         assert log is not None
         n_cut = int(log.truncated.sum())
         seen = (1 - self.settings.gamma) * len(log) / n_cut if n_cut else 1.0
-        for network in (policy.q_net, policy.q_net_target):
-            if network.value_net is not None and seen < 1:
-                network.value_net.scale_output(seen**2)
+        # The target follows within a few dozen rehearsals.
+        if policy.q_net.value_net is not None and seen < 1:
+            policy.q_net.value_net.scale_output(seen**2)
 
     @property
     def _holds_auditions(self) -> bool:

@@ -42,6 +42,21 @@ def test_a_threshold_counts_once_it_is_held_for_three_evaluations():
     assert best({"early": Cell([result([5, 5, 5, 0])]), "high": Cell([result([0, 9, 9, 9])])}) == "early"
 
 
+def test_a_threshold_is_kept_only_if_no_later_score_falls_below_it():
+    curves = [0, 5, 6, 7, 0], [9, 0, 5, 5, 5], [0, 0, 0, 9, 9]
+    assert [Cell([result(scores)]).n_kept() for scores in curves] == [0, 1, 0]
+
+
+def test_a_seed_that_never_held_its_threshold_gives_the_least_that_it_could_have_spent():
+    curves = [5, 5, 5, 0, 0], [9, 0, 0, 9, 9], [9, 9, 0, 9, 0]
+    assert Cell([result(scores, seed) for seed, scores in enumerate(curves)]).soonest("steps") == [0, 30, 40]
+
+
+def test_the_lowest_late_score_is_of_any_seed():
+    cell = Cell([result([0, 7, 9]), result([1, 8, 6], seed=1)])
+    assert [cell.lowest_from(step) for step in (0, 10, 30)] == [0, 6, None]
+
+
 def test_a_cell_never_mixes_two_learners_or_two_lengths():
     cell = Cell([result([1, 1]), result([0, 2, 9], 1, "2", "b"), result([0, 3], 2, "3", "b")])
     assert cell.final == [2, 3] and cell.at(20) == [] and origin(cell.runs) == "2 to 3 `b`"

@@ -10,6 +10,7 @@ from benchmarks import plan, store, timing, worker
 from benchmarks.__main__ import main
 from benchmarks.methods import LEARNING_CODE, METHODS, PACKAGE
 from benchmarks.report import timing as shown
+from benchmarks.report.markdown import number
 from benchmarks.runs import Run, measure
 from benchmarks.study import data
 from benchmarks.study.experiments import EXPERIMENTS, Study
@@ -142,3 +143,9 @@ def test_the_interfaces_are_timed_and_shown():
     rows = timing.PARTS["interfaces"](Namespace(quick=True))
     assert len({row["call"] for row in rows}) == len(rows) > 20
     assert shown.interfaces(rows).count("\n") == len(rows) + 1
+
+
+def test_the_zoos_search_is_set_beside_the_defaults():
+    (row,) = timing.PARTS["zoo_search"](Namespace(quick=True))
+    assert "learning_rate" in row["found"] and len(row["again"]) == (row["best"] > row["defaults"][0])
+    assert f"| Pendulum-v1 | 3 | 1 | {number(row['defaults'][0])} |" in shown.zoo_search([row])
