@@ -130,7 +130,7 @@ def cpu_race(cells):
             line["Quickest peer"] = f"{first}: {seconds(peers[first], [theirs[first]], np.median)}"
             line["Times as fast"] = number(theirs[first] / ours, 1) if np.isfinite(ours) else ""
         for name in (*plan.STRONGEST, plan.QUICKEST):
-            over = "over " * (name in peers and np.isinf(theirs[name]))
+            over = "over " if theirs.get(name) == np.inf else ""
             line[name] = over + number(np.median(peers[name].soonest("seconds"))) if name in peers else "not run"
         rows.append(line)
     return table(rows)
