@@ -1,6 +1,9 @@
 """The command makes, keeps and resumes its runs, and every method in this environment works."""
 
+import subprocess
+import sys
 from argparse import Namespace
+from configparser import ConfigParser
 from dataclasses import replace
 
 import numpy as np
@@ -149,3 +152,16 @@ def test_the_zoos_search_is_set_beside_the_defaults():
     (row,) = timing.PARTS["zoo_search"](Namespace(quick=True))
     assert "learning_rate" in row["found"] and len(row["again"]) == (row["best"] > row["defaults"][0])
     assert f"| Pendulum-v1 | 3 | 1 | {number(row['defaults'][0])} |" in shown.zoo_search([row])
+
+
+def test_the_command_starts_in_a_peers_environment_which_has_only_the_benchmarks_extra():
+    setup = ConfigParser()
+    setup.read(store.ROOT / "setup.cfg")
+
+    def modules(*extras):
+        lines = " ".join(setup["options.extras_require"][extra] for extra in extras).split()
+        return {line.partition(">")[0].replace("-", "_") for line in lines}
+
+    absent = modules("driving", "export", "gest", "imitation", "minari") - modules("benchmarks")
+    code = f"import sys; sys.modules.update(dict.fromkeys({sorted(absent)})); import benchmarks.__main__"
+    assert subprocess.run([sys.executable, "-c", code], cwd=store.ROOT).returncode == 0
