@@ -45,8 +45,9 @@ DISCRETE = [
         ("LunarLander", "LunarLander-v3", 100_000, 200),
     )
 ]
+GAIT_MARKS = (*range(0, 100_000, 5000), *range(100_000, 10**6, 25_000))
 # The zoo's settings and the published figures are for version 4.
 LOCOMOTION = [
-    Task(name, "locomotion", f"{name}-v4", 100_000, n_episodes=5, fixed_marks=tuple(range(0, 10**6, 5000)))
+    Task(name, "locomotion", f"{name}-v4", 100_000, n_episodes=5, fixed_marks=GAIT_MARKS)
     for name in ("HalfCheetah", "Hopper", "Walker2d", "Ant")
 ]

@@ -5,9 +5,6 @@ Pendulum-v1:
 MountainCarContinuous-v0:
   n_timesteps: 20000
 
-LunarLanderContinuous-v3:
-  n_timesteps: 30000
-
 # One set for locomotion, chosen on HalfCheetah, Hopper and Ant. The defaults suit runs a hundredth as long.
 HalfCheetah-v4: &locomotion
   n_timesteps: 100000
@@ -18,6 +15,12 @@ HalfCheetah-v4: &locomotion
 Hopper-v4: *locomotion
 Walker2d-v4: *locomotion
 Ant-v4: *locomotion
+
+# The same, with fewer random steps.
+LunarLanderContinuous-v3:
+  <<: *locomotion
+  n_timesteps: 30000
+  learning_starts: 1000
 
 # Not tuned: any other environment gets the algorithm's defaults.
 default: {}
