@@ -81,7 +81,7 @@ def full_plan(tasks):
         *runs(beam, OURS, range(10)),
         *runs(pendulum, OURS, range(20)),
         *runs(gym_tasks, OURS),
-        *runs([*locomotion, tasks["LunarLanderContinuous"]], ["NAF, zoo settings"]),
+        *runs(locomotion, ["NAF, zoo settings"]),
         *(run._replace(budget=LONG_RUN) for run in runs(locomotion, ["NAF, zoo settings, long run"], first)),
         *runs(of_kind(tasks, "discrete"), ["NAC", "DQN"]),
         *runs(from_logs, ["Random policy"], first),

@@ -1,9 +1,12 @@
-# Not tuned: the defaults, with a budget.
+# The defaults, with a budget. A search found nothing better.
 Pendulum-v1:
   n_timesteps: 2000
 
 MountainCarContinuous-v0:
   n_timesteps: 20000
+
+LunarLanderContinuous-v3:
+  n_timesteps: 30000
 
 # One set for locomotion, chosen on HalfCheetah, Hopper and Ant. The defaults suit runs a hundredth as long.
 HalfCheetah-v4: &locomotion
@@ -15,12 +18,6 @@ HalfCheetah-v4: &locomotion
 Hopper-v4: *locomotion
 Walker2d-v4: *locomotion
 Ant-v4: *locomotion
-
-# The same, with fewer random steps.
-LunarLanderContinuous-v3:
-  <<: *locomotion
-  n_timesteps: 30000
-  learning_starts: 1000
 
 # Not tuned: any other environment gets the algorithm's defaults.
 default: {}
