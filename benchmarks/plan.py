@@ -10,7 +10,7 @@ SEEDS = range(5)
 # These run on every task and from every log. One that is given `reward_fn=True` skips the tasks that have none.
 OURS = ("NAF", "NAC", "NAF with reward_fn")
 STRONGEST, STOCK = ("DroQ", "CrossQ"), ("SAC", "TQC", "TD3", "DDPG")
-# With NAF's widths and batch, its step is the cheapest of any peer's.
+# With NAF's widths and batch, and compiled, it is the closest rival in CPU time.
 QUICKEST = "Small SBX SAC"
 OFFLINE, SMALL = ("TD3+BC", "IQL"), ("Small IQL", "Small TD3+BC", "Small AWAC", "Small SAC")
 CLONES = ("Mean cloning", "Median cloning")

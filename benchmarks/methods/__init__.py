@@ -50,13 +50,13 @@ def scaling(task):
 def zoo(name, variant="", **changes):
     def settings(task):
         entry = sb3.zoo_entry(name.lower(), task.env_id)
-        return {"algorithm": name.lower(), **scaling(task), **entry, **ZOO_VARIANTS[variant], **changes}
+        return {"algorithm": name.lower(), **scaling(task), **entry, **changes}
 
     return Method(name + variant, sb3.zoo, settings)
 
 
-def our_zoo(algorithm, name, **changes):
-    return replace(zoo(algorithm, **changes), name=f"{algorithm}, {name}", source=LEARNING_CODE, ours=True)
+def our_zoo(name, variant, **changes):
+    return replace(zoo(name, variant, **changes), source=LEARNING_CODE, ours=True)
 
 
 def clone(name, loss):
@@ -88,11 +88,11 @@ METHODS = {
         Method("Bayesian optimisation", bayes.BayesianOptimisation, max_steps=100, source=(bayes.__file__,)),
         Method("DroQ", sb3.sbx_sac, lambda task: DROQ | scaling(task), venv=".venv-sbx"),
         Method("Small SBX SAC", sb3.sbx_sac, lambda task: SMALL_SAC | scaling(task), venv=".venv-sbx"),
-        *(zoo(name, variant) for name in ZOO for variant in ZOO_VARIANTS),
+        *(zoo(name, variant, **changes) for name in ZOO for variant, changes in ZOO_VARIANTS.items()),
         zoo("DQN"),
-        our_zoo("NAF", "zoo settings"),
+        our_zoo("NAF", ", zoo settings"),
         # The learning rate falls over the whole run, so this is no continuation of the shorter one.
-        our_zoo("NAF", "zoo settings, long run", n_timesteps=LONG_RUN),
+        our_zoo("NAF", ", zoo settings, long run", n_timesteps=LONG_RUN),
         clone("Mean cloning", "mean"),
         clone("Median cloning", "median"),
         d3rlpy("IQL", (5000, 10_000, 20_000), algorithm="IQL"),

@@ -34,11 +34,11 @@ def _curves(cells):
 
 
 def learning_curves(cells):
-    cells = {name: own for name, own in cells.items() if _curves(own)}
-    figure, axes = grid(len(cells))
-    for axis, (name, own) in zip(axes, cells.items(), strict=False):
-        lows = []
-        for method, cell in _curves(own).items():
+    shown = {name: curves for name, own in cells.items() if (curves := _curves(own))}
+    figure, axes = grid(len(shown))
+    for axis, (name, curves) in zip(axes, shown.items(), strict=False):
+        own, lows = cells[name], []
+        for method, cell in curves.items():
             draw(axis, cell, method, NAMES.index(method))
             lows.append(cell.curves().mean(0).min())
         if OLD in own:

@@ -39,7 +39,7 @@ def measure(args, folder):
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", empty_cache)
         for name in args.parts:
-            with nullcontext() if name in ("threads", "zoo_search") else one_core():
+            with nullcontext() if name == "threads" else one_core():
                 figures = PARTS[name](args)
             print(name, json.dumps(figures, indent=1), flush=True)
             place = {"task": name, "method": args.device, "log": None, "seed": 0, "kind": KIND, "budget": 0}

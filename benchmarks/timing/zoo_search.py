@@ -10,12 +10,10 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.harness import evaluate
-from sb3_naf import NAC, NAF
 
 # No row of the benchmark has these seeds.
 SEEDS = (100, 101, 102)
 N_EPISODES = 10
-ALGORITHMS = {"naf": NAF, "nac": NAC}
 # A search that was stopped goes on from here.
 STORAGE = Path("runs/search")
 
@@ -58,6 +56,8 @@ def train(search, folder, *flags):
 
 
 def score(search, seed, *flags):
+    from sb3_naf.zoo.hooks import ALGORITHMS
+
     with tempfile.TemporaryDirectory() as folder:
         train(search, folder, "--seed", seed, "--eval-freq", -1, *flags)
         (path,) = Path(folder).rglob(f"{search.env}.zip")
