@@ -48,7 +48,7 @@ from sb3_naf.replay.normalization import Normalization
 from sb3_naf.replay.sampler import store_of
 from sb3_naf.settings import Settings
 from sb3_naf.storage.files import File, filled_rows, replacing_from_memory, save_pickle
-from sb3_naf.storage.migrations import MODEL_FORMAT
+from sb3_naf.storage.migrations import MODEL_FORMAT, migrated_parameters
 from sb3_naf.threads import enough_threads
 from sb3_naf.torch_internals import require_compiler
 
@@ -676,7 +676,7 @@ class QAlgorithm(OffPolicyAlgorithm):
         given = load_path_or_dict
         parameters: Any = given if isinstance(given, dict) else load_from_zip_file(given, False, device=device)[1]
         self.policy.make_room_for(parameters.get("policy", {}), assembly.choices(self))
-        super().set_parameters(parameters, exact_match, device)
+        super().set_parameters(migrated_parameters(parameters, self.policy.state_dict()), exact_match, device)
         assembly.configure(self)
 
     def save_replay_buffer(self, path: File) -> None:

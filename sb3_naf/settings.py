@@ -87,6 +87,8 @@ class NetworkConstants:
 
     #: The hidden layers of each trunk. Wider ones measured no better.
     widths: tuple[int, ...] = (64, 64)
+    #: Those of the part of the local model that is not linear in the action. A third layer measured no better.
+    bend_widths: tuple[int, ...] = (128, 128)
     #: A trunk's last layer starts this much smaller than torch's, so that first actions are central and values 0.
     output_gain: float = 0.1
     #: Values are sums of many rewards: without this gain, the weights need thousands of updates to reach them.

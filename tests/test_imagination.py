@@ -20,19 +20,21 @@ pytestmark = pytest.mark.usefixtures("distrust")
 B = th.tensor([[1.0, 0.0, -2.0], [0.5, 0.01, 0.0]])
 
 
-def step(states, actions, disturbance):
-    next_states = states + states.flip(1).sin() * th.tensor([1, 0.01, 1]) + actions @ B + disturbance
+def step(states, actions, disturbance, effect):
+    next_states = states + states.flip(1).sin() * th.tensor([1, 0.01, 1]) + effect(actions) @ B + disturbance
     return Steps(states, actions, next_states[:, :1] - actions[:, 1:], next_states)
 
 
-def test_an_imagined_step_is_what_would_have_happened_under_the_same_disturbance():
+# No straight line explains any of a square: its error would be about 1.
+@pytest.mark.parametrize(("effect", "limit"), [(th.clone, 0.2), (th.square, 0.4)], ids=["linear", "bent"])
+def test_an_imagined_step_is_what_would_have_happened_under_the_same_disturbance(effect, limit):
     th.manual_seed(0)
     model = LocalModel(3, 2)
     optimizer = th.optim.Adam(model.parameters(), 3e-3)
     for update in range(600):
         states, disturbance = th.randn(128, 3), th.randn(128, 3) * th.tensor([0.3, 0.003, 0.3])
         actions = th.rand(2, 128, 2) * 2 - 1
-        real, other = (step(states, chosen, disturbance) for chosen in actions)
+        real, other = (step(states, chosen, disturbance, effect) for chosen in actions)
         model.calibrate(real.next_states - states, 1 / (update + 1))
         loss, rewards, next_states = model(real, actions)
         optimizer.zero_grad()
@@ -41,8 +43,8 @@ def test_an_imagined_step_is_what_would_have_happened_under_the_same_disturbance
     th.testing.assert_close((rewards[0], next_states[0]), (real.rewards, real.next_states))
     # Each entry is as accurate in its own units, however small they are.
     errors = (next_states[1] - other.next_states).abs().mean(0) / (other.next_states - real.next_states).abs().mean(0)
-    assert errors.max() < 0.2
-    assert (rewards[1] - other.rewards).abs().mean() < 0.2 * (other.rewards - real.rewards).abs().mean()
+    assert errors.max() < limit
+    assert (rewards[1] - other.rewards).abs().mean() < limit * (other.rewards - real.rewards).abs().mean()
 
 
 def fit(q_function, n_rows=512, start=0.0, centring=0.5):

@@ -21,7 +21,8 @@ class Steps(NamedTuple):
 
 class LocalModel(nn.Module):
     """
-    Dynamics that are linear in the action at each state, s' = s + f(s) + B(s) a, and a reward r(s, a, s').
+    Dynamics s' = s + f(s) + B(s) a + g(s, a), and a reward r(s, a, s'). B is learnt from few steps, and the bend g adds
+    what contacts and joint limits do.
 
     Only differences are taken from it: an imagined step is a real one, moved by what the change of action explains.
     So errors in f, and whatever else the model cannot predict, cancel.
@@ -34,7 +35,9 @@ class LocalModel(nn.Module):
         widths = list(NETWORKS.widths)
         self.dynamics = Trunk(n_states, widths, (1 + n_actions) * n_states, nn.ReLU, layer_norm=True)
         self.reward = Trunk(2 * n_states + n_actions, widths, 1, nn.ReLU, layer_norm=True)
-        self.dynamics.norm_floor = self.reward.norm_floor = NETWORKS.imagining_norm_floor
+        # It comes last in the optimiser, where earlier formats lack it.
+        self.bend = Trunk(n_states + n_actions, list(NETWORKS.bend_widths), n_states, nn.SiLU, layer_norm=True)
+        self.dynamics.norm_floor = self.reward.norm_floor = self.bend.norm_floor = NETWORKS.imagining_norm_floor
         self.register_buffer("change_scale", th.zeros(n_states))
 
     @th.no_grad()
@@ -49,13 +52,17 @@ class LocalModel(nn.Module):
         :param actions: (alternatives, batch, d). The results have the same first two axes, and no gradient.
         """
         outputs = self.dynamics.forward(real.states).unflatten(1, (-1, len(self.change_scale)))
-        change = (F.pad(real.actions, (1, 0), value=1.0).unsqueeze(2) * outputs).sum(1)
-        reward = self.reward.forward(th.cat((real.states, real.actions, real.next_states), 1))
+        causes = th.cat((real.states, real.actions), 1)
+        bend = self.bend.forward(causes)
+        change = (F.pad(real.actions, (1, 0), value=1.0).unsqueeze(2) * outputs).sum(1) + bend
+        reward = self.reward.forward(th.cat((causes, real.next_states), 1))
         real_change = (real.next_states - real.states) / self.change_scale.where(self.change_scale > 0, 1.0)
         loss = F.huber_loss(change, real_change) + F.huber_loss(reward, real.rewards)
         with th.no_grad():
             shift = ((actions - real.actions).unsqueeze(3) * outputs[:, 1:]).sum(2)
+            causes = th.cat((real.states.expand_as(shift), actions), 2).flatten(0, 1)
+            shift += self.bend.forward(causes).view_as(shift) - bend
             next_states = real.next_states.addcmul(shift, self.change_scale)
-            inputs = th.cat((real.states.expand_as(next_states), actions, next_states), 2)
-            rewards = self.reward.forward(inputs.flatten(0, 1)).view(len(actions), -1, 1) + (real.rewards - reward)
+            rewards = self.reward.forward(th.cat((causes, next_states.flatten(0, 1)), 1))
+            rewards = rewards.view(len(actions), -1, 1) + (real.rewards - reward)
         return loss, rewards, next_states

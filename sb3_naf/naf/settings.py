@@ -102,8 +102,8 @@ class NAFSettings(PlanningSettings):
     #: Offline, the weight of P's loss. P shares its trunk with mu, which matters more.
     offline_precision_weight: float = fixed(0.1)
 
-    #: The deviation of the second imagined action from the first. Wide enough to average over the kinks in V, whose
-    #: exact gradient teaches far less.
+    #: The deviation of the second imagined action from the first. Wide enough to average over the kinks in V.
+    #: V's exact slope teaches a cheetah faster, but an ant then climbs V's errors.
     probe_std: float = fixed(0.3)
     #: Bounds the root mean square distance from mu to its target.
     step_size: float = fixed(0.4)

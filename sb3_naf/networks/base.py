@@ -19,7 +19,7 @@ class SavedAlone(BasePolicy):
         return {path: buffer for path, buffer in self.named_buffers() if path.count(".") < 2 and path.endswith(names)}
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        configured, state_dict = self._configured_tensors(), migrated_weights(state_dict)
+        configured, state_dict = self._configured_tensors(), migrated_weights(state_dict, self.state_dict())
         result = super().load_state_dict({k: v for k, v in state_dict.items() if k not in configured}, *args, **kwargs)
         for name in configured.keys() & state_dict.keys():
             configured[name].copy_(state_dict[name])

@@ -5,6 +5,7 @@ A model's number is ``format`` in the zip's ``data``, a replay buffer's is ``for
 journal's is ``format`` in ``journal.json``. A model of an earlier format loads with the settings that it had, and gives
 the same greedy actions and values. Further training uses the current objective.
 
+- Up to format 7, a NAF's local model is linear in the action. It gains the other part, which starts at 0.
 - Up to format 5, a NAC with discrete actions has no model of the machine. Pass ``imagination=True`` to give it one.
 - Up to format 4, a model lacks the statistics of ``VecNormalize``, so it refuses a wrapper that has seen no data.
 - Up to format 2, a NAF has no local model, and trains on without imagination.
@@ -20,9 +21,11 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 
-MODEL_FORMAT = 7
+MODEL_FORMAT = 8
 BUFFER_FORMAT = 2
 JOURNAL_FORMAT = 1
+
+_BEND = "local_model.bend."
 
 # Pickles name classes by import path, and SB3's own load() unpickles them with no hook for us.
 _MOVED_MODULES = {
@@ -58,11 +61,30 @@ def migrate_model(data: dict[str, Any], settings: Any) -> None:
     data["chosen_settings"] = [name for name in data["chosen_settings"] if name in settings]
 
 
-def migrated_weights(weights: dict[str, Any]) -> dict[str, Any]:
-    """A state dict, which has no format number, with what the networks have gained since it was saved."""
+def migrated_weights(weights: dict[str, Any], own: dict[str, th.Tensor]) -> dict[str, Any]:
+    """A state dict, which has no format number, with what the networks have gained since, given their ``own``."""
     scales = {name: scale for name, scale in weights.items() if name.endswith("reward_scale")}
     gained = {name.replace("reward_scale", "value_offset"): 0 * scale for name, scale in scales.items()}
+    if lacking := _lacking_bend(weights, own):
+        output = max(name[-1] for name in lacking)
+        gained |= {name: own[name] * (name[-1] != output) for name in lacking}
     return gained | dict(weights)
+
+
+def migrated_parameters(parameters: dict[str, Any], own: dict[str, th.Tensor]) -> dict[str, Any]:
+    """Those of ``get_parameters``, with a place in the optimiser for each tensor that the policy will so gain."""
+    lacking, optimizer = _lacking_bend(parameters.get("policy", {}), own), parameters.get("policy.optimizer")
+    if not (lacking and optimizer):
+        return parameters
+    first, *others = groups = optimizer["param_groups"]
+    n_held = sum(len(group["params"]) for group in groups)
+    first = first | {"params": [*first["params"], *range(n_held, n_held + len(lacking))]}
+    return parameters | {"policy.optimizer": optimizer | {"param_groups": [first, *others]}}
+
+
+def _lacking_bend(weights: dict[str, Any], own: dict[str, th.Tensor]) -> list[str]:
+    is_linear = "local_model.change_scale" in weights and not any(name.startswith(_BEND) for name in weights)
+    return [name for name in own if is_linear and name.startswith(_BEND)]
 
 
 def migrated_machine(saved: dict[str, th.Tensor], blank: dict[str, th.Tensor]) -> dict[str, th.Tensor]:
@@ -150,4 +172,8 @@ def _from_6(data: dict[str, Any]) -> None:
     """Only the model of the machine has changed, which a journal holds too: see ``migrated_machine``."""
 
 
-_MODEL_STEPS = [_from_1, _from_2, _from_3, _from_4, _from_5, _from_6]
+def _from_7(data: dict[str, Any]) -> None:
+    """Only the local model has changed: see ``migrated_weights`` and ``migrated_parameters``."""
+
+
+_MODEL_STEPS = [_from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7]
