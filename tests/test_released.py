@@ -4,7 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
+import torch as th
 from stable_baselines3 import SAC
+from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_naf import NAC, NAF, Controller, load_demonstrations
 from sb3_naf.storage.migrations import MODEL_FORMAT
@@ -78,6 +80,18 @@ def test_a_naf_that_was_imagining_goes_on_imagining():
     model.load_replay_buffer(f"{stem}_buffer.pkl")
     assert "train/return_loss" in model.learn(5, reset_num_timesteps=False).logger.name_to_value
     assert (model._n_updates, model.progress.n_steps) == (expected["n_updates"] + 5, 30)
+
+
+@pytest.mark.usefixtures("distrust")
+def test_a_linear_local_model_keeps_its_weights_and_moments_and_then_learns_to_bend():
+    path, model = RELEASED / "format_7" / "NAF.zip", NAF_CASE.model(policy_kwargs={"net_arch": [8]}).learn(20)
+    saved, causes = load_from_zip_file(path)[1], th.ones(1, 5)
+    model.set_parameters(path)
+    own = model.get_parameters()
+    th.testing.assert_close({name: own["policy"][name] for name in saved["policy"]}, dict(saved["policy"]))
+    th.testing.assert_close(own["policy.optimizer"]["state"], saved["policy.optimizer"]["state"])
+    assert not model.policy.local_model.bend(causes).any()
+    assert model.learn(20).policy.local_model.bend(causes).all()
 
 
 @pytest.mark.parametrize("number", range(5, MODEL_FORMAT + 1))

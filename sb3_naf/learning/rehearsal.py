@@ -100,6 +100,7 @@ class Rehearsal(Objective):
         )
         best, returns, alive, *others = (column.flatten(0, 2).to(policy.device) for column in columns)
         extras = dict(zip(("sure", "offsets", "slopes", "copied", "anchors"), others, strict=True))
+        extras["firsts"] = th.arange(len(best), device=policy.device).view(-1, horizon, n_rows)[:, 0].flatten()
         return Batch(features, best, returns, features, alive, th.zeros_like(alive), extras=extras)
 
     def stage(self, machine: Machine, worlds: Worlds, units: Units) -> Stage:
@@ -174,8 +175,11 @@ class Rehearsal(Objective):
     def __call__(self, batch: Batch, policy: QPolicy) -> LossTerms:
         plan, extras, best = self.settings.planning, batch.extras or {}, batch.actions
         network: Any = policy.q_net
-        head, offsets, slopes = network.head_of(batch.observations), extras["offsets"], extras["slopes"]
-        alive, restoring = extras["sure"], head.restoring(offsets)
+        features, offsets, slopes, alive = batch.observations, extras["offsets"], extras["slopes"], extras["sure"]
+        mean, firsts = network.mean_of(features), extras["firsts"]
+        # Only first steps are probed, and with many actions P is most of the work.
+        head = network.head_of(features.index_select(0, firsts), with_value=False)
+        restoring = offsets.index_copy(0, firsts, head.restoring(offsets.index_select(0, firsts)))
         error = slopes + restoring
         with th.no_grad():
             size = error.square().mean(1, keepdim=True).sqrt_()
@@ -184,16 +188,14 @@ class Rehearsal(Objective):
             # The return that the greedy action would have had.
             value = batch.rewards - ((slopes + restoring / 2) * offsets).sum(1, keepdim=True)
         probed = alive * (offsets != 0).any(1, keepdim=True)
-        distances = (
-            F.huber_loss(head.mean, extras["anchors"], reduction="none", delta=plan.hold_rounding) / plan.step_size
-        )
+        distances = F.huber_loss(mean, extras["anchors"], reduction="none", delta=plan.hold_rounding) / plan.step_size
         # Until a reward has been seen, the slopes are only V's noise, which would drive mu to the bounds.
         rewarded = network.n_calibrations[1] > 0
         return {
             "return_loss": (
-                batch.discounts * F.huber_loss(head.value, value, reduction="none", delta=plan.huber)
+                batch.discounts * F.huber_loss(network.value_of(features), value, reduction="none", delta=plan.huber)
             ).mean(),
-            "action_loss": rewarded * (alive * (head.mean - target).square()).sum(1).mean(),
+            "action_loss": rewarded * (alive * (mean - target).square()).sum(1).mean(),
             "precision_loss": rewarded * plan.precision_weight * ((probed * error.square()).mean() + _TINY).log(),
             "hold_loss": (extras["copied"] * distances).sum(1).mean(),
         }

@@ -184,10 +184,13 @@ class QuadraticNetwork(QNetwork):
         value, (mean, log_diagonal, lower) = self._outputs(features, self.sizes, with_value, weights)
         return QuadraticHead(value, mean.tanh() if self.squash_mean else mean, log_diagonal, lower, self.lower_index)
 
-    def best_action_of(self, features: th.Tensor) -> th.Tensor:
-        """The head's best action, without the cost of the rest of it."""
+    def mean_of(self, features: th.Tensor) -> th.Tensor:
+        """The head's mu, without the cost of the rest of it."""
         mean = self.advantage_net.through(features, *self.advantage_net.first_layers(self.sizes[0]))
-        return mean.tanh() if self.squash_mean else mean.clamp(-1, 1)
+        return mean.tanh() if self.squash_mean else mean
+
+    def best_action_of(self, features: th.Tensor) -> th.Tensor:
+        return self.mean_of(features).clamp(-1, 1)
 
     def to_head(self, buffer_actions: th.Tensor) -> th.Tensor:
         return buffer_actions.float()
