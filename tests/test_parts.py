@@ -184,3 +184,18 @@ def test_a_value_whose_units_have_all_fallen_silent_learns_again(n_silent):
     with th.no_grad():
         trunk.biases[1][:] = -50
     assert model.q_net.value(obs).std() < 1e-6 < model.learn(70).q_net.value(obs).std()
+
+
+@pytest.mark.parametrize(("trust", "n_states", "bends"), [(0.5, 100, True), (0.5, 1, False), (1.0, 100, False)])
+def test_a_value_that_rehearsals_left_linear_can_bend_for_replayed_steps(trust, n_states, bends, monkeypatch):
+    model = NAF_CASE.model(policy_kwargs={"net_arch": [64, 64]}, gradient_steps=1).learn(20)
+    trunk, obs = model.q_net.value_net, th.tensor(observations(VECTOR, n_states)).repeat(2, 1)
+    with th.no_grad():
+        trunk.biases[1][:] = 20
+    before = model.q_net.value(obs)
+    monkeypatch.setattr(type(model.learner.planner), "trust", trust)
+    model.learner.planner.revive(obs)
+    sums = trunk.through(model.q_net.features(obs), trunk.weights, trunk.biases, trunk.activations[:1])
+    assert (sums > 0).float().mean(0).tolist() == pytest.approx([0.5 if bends else 1] * 64, abs=0.02)
+    assert (model.q_net.value(obs) - before).abs().mean() <= 0.1 * before.std()
+    assert th.equal(model.q_net_target.value_net.biases[1], trunk.biases[1]) == bends

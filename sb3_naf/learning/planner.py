@@ -254,10 +254,18 @@ class Planner:
 
     @th.no_grad()
     def revive(self, observations: PyTorchObs) -> None:
-        """V's fall from an early model's wild returns can silence all its units, and leave it a constant for good."""
-        network = self.units.policy.q_net
-        if network.value_net is not None:
-            network.value_net.revive(network.features(observations), self.settings.planning.least_alive)
+        """
+        An early model's wild returns can turn all of V's units on, and their fall can silence them all. V would stay
+        linear, or constant, for good.
+        """
+        policy, plan = self.units.policy, self.settings.planning
+        if (trunk := policy.q_net.value_net) is None:
+            return
+        features = policy.q_net.features(observations)
+        if self.trust == 1:
+            trunk.revive(features, plan.least_alive, 1.0)
+        elif trunk.revive(features, plan.least_bending, plan.most_firing):
+            policy.q_net_target.get_submodule("value_net").load_state_dict(trunk.state_dict())
 
     @th.no_grad()
     def forget_guessed_values(self) -> None:

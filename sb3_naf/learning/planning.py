@@ -78,6 +78,10 @@ class Planning:
     huber: float = 1.0
     #: V's silent units are revived once fewer than this share of its last layer fire.
     least_alive: float = 0.1
+    #: Replayed steps learn from V's shape alone. As they take over, this share of those units must bend among the
+    #: states: fire on some, but on no more than the second share.
+    least_bending: float = 0.25
+    most_firing: float = 0.99
     #: The weights decay at the learning rate times this, over the rows seen, so that early lessons are forgotten.
     prior_transitions: float = 10.0
     #: The weight of P's loss. P shares its trunk with mu, which matters more.

@@ -21,6 +21,8 @@ class Kernels(NamedTuple):
 
 
 TORCH = Kernels()
+#: Keeps refitted weights small, since many ReLUs say nearly the same.
+_RIDGE = 0.01
 
 
 class Trunk(nn.Module):
@@ -69,17 +71,32 @@ class Trunk(nn.Module):
             self.weights[-1].mul_(factor), self.biases[-1].mul_(factor)
 
     @th.no_grad()
-    def revive(self, x: th.Tensor, least_alive: float) -> None:
+    def revive(self, x: th.Tensor, least_alive: float, most_firing: float) -> bool:
         """
-        If less than that share of the last ReLUs fire on any of ``x``, make the others fire on half of it. They get no
-        weight in the output, which so stays as it is, and has a gradient again.
+        If less than that share of the last ReLUs are alive, make the others fire on half of ``x``, and say so. The
+        last layer is fitted to the outputs that it gave, which stay exactly as they were if those ReLUs were silent.
+
+        :param most_firing: A ReLU is alive if it fires on some of ``x``, but on no more than this share
         """
         depth = len(self.activations) - 1
         is_trained = all(parameter.requires_grad for parameter in self.parameters())
         if depth < self.layer_norm or type(self.activations[-1]) is not nn.ReLU or not is_trained:
-            return
+            return False
         sums = self.through(x, self.weights, self.biases, self.activations[:depth])
-        silent = (sums <= 0).all(0)
-        if 1 - silent.float().mean() < least_alive:
-            self.biases[depth].sub_(silent * sums.median(0).values)
-            self.weights[-1][silent] = 0
+        middle, firing = sums.median(0).values, (sums > 0).float().mean(0)
+        # Where the inputs hardly differ, a ReLU that fires on all of them is as alive as it can be.
+        is_straight = (firing > most_firing) & ((sums > middle).float().mean(0) > 1 - most_firing)
+        stuck = (firing == 0) | is_straight
+        if 1 - stuck.float().mean() >= least_alive:
+            return False
+        weight, bias = self.weights[-1], self.biases[-1]
+        outputs, hidden = sums.relu() @ weight, (sums - stuck * middle).relu()
+        self.biases[depth].sub_(stuck * middle)
+        weight[stuck] = 0
+        if is_straight.any():
+            centred = hidden - hidden.mean(0)
+            gram = centred.T @ centred
+            gram.diagonal().add_(_RIDGE * gram.diagonal().mean())
+            weight.add_(th.linalg.solve(gram, centred.T @ (outputs - hidden @ weight)))
+            bias.add_((outputs - hidden @ weight).mean(0))
+        return True

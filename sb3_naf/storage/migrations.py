@@ -66,7 +66,7 @@ def migrated_weights(weights: dict[str, Any], own: dict[str, th.Tensor]) -> dict
     scales = {name: scale for name, scale in weights.items() if name.endswith("reward_scale")}
     gained = {name.replace("reward_scale", "value_offset"): 0 * scale for name, scale in scales.items()}
     if lacking := _lacking_bend(weights, own):
-        output = max(name[-1] for name in lacking)
+        output = max(name[-1] for name in lacking)  # the last layer's number
         gained |= {name: own[name] * (name[-1] != output) for name in lacking}
     return gained | dict(weights)
 
