@@ -175,7 +175,8 @@ class Rehearsal(Objective):
     def __call__(self, batch: Batch, policy: QPolicy) -> LossTerms:
         plan, extras, best = self.settings.planning, batch.extras or {}, batch.actions
         network: Any = policy.q_net
-        features, offsets, slopes, alive = batch.observations, extras["offsets"], extras["slopes"], extras["sure"]
+        features: Any = batch.observations
+        offsets, slopes, alive = extras["offsets"], extras["slopes"], extras["sure"]
         mean, firsts = network.mean_of(features), extras["firsts"]
         # Only first steps are probed, and with many actions P is most of the work.
         head = network.head_of(features.index_select(0, firsts), with_value=False)
